@@ -1,0 +1,1 @@
+//! Which tokens may come next: a schema as fields, and their answers as a token trie.

@@ -1,0 +1,1 @@
+//! Measurements: scores, the experiment, the profile and the self-check.

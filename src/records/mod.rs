@@ -1,0 +1,1 @@
+//! Tickets in, results out.

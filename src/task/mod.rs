@@ -1,0 +1,1 @@
+//! What to ask of a ticket, and the gate that judges the answer.
