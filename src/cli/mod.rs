@@ -1,5 +1,8 @@
 //! The command line. Only this module prints.
 
+mod fetch;
+mod progress;
+
 use std::io::ErrorKind;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -30,8 +33,17 @@ struct Shared {
     threads: Option<NonZeroUsize>,
 }
 
+impl Shared {
+    fn model(&self) -> &str {
+        self.model.as_deref().unwrap_or(trieage::model::DEFAULT_MODEL)
+    }
+}
+
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Downloads the model ahead of its first use, and prints its folder
+    Fetch,
+}
 
 /// How a command that ran to its end went.
 enum Done {
@@ -41,7 +53,9 @@ enum Done {
 }
 
 fn run(cli: Cli) -> Result<Done> {
-    match cli.command {}
+    match cli.command {
+        Command::Fetch => fetch::run(&cli.shared),
+    }
 }
 
 pub fn main() -> ExitCode {

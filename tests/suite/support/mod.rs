@@ -2,3 +2,4 @@
 
 #[macro_use]
 pub mod harness;
+pub mod models;
