@@ -1,0 +1,51 @@
+// The batch as the kernels see it; src/backend/cuda/staged.rs writes it. Every count and position comes from here and
+// none from a kernel's arguments, so a recorded graph serves any batch that fits its grids.
+#pragma once
+
+#include <stdint.h>
+
+constexpr uint32_t PAGE_SLOTS = 16;
+
+// An array that lies later in the same block of memory.
+template <class T>
+struct List {
+    uint32_t count;
+    uint32_t offset;  // bytes from this struct to the first item
+
+    __device__ const T& operator[](uint32_t index) const {
+        return reinterpret_cast<const T*>(reinterpret_cast<const char*>(this) + offset)[index];
+    }
+};
+
+// Row, Span and PageCopy are explained in src/backend/batch.rs.
+struct Row {
+    uint32_t token, position, slot;
+};
+
+struct Span {
+    uint32_t first_row, rows, first_entry, first_page, trunk, first_subtree_end;
+};
+
+struct PageCopy {
+    uint32_t from, to;
+};
+
+constexpr uint32_t NO_SCORES = UINT32_MAX;
+
+// One masked argmax.
+struct Choice {
+    const uint32_t* mask;  // id i is allowed when bit i % 32 of word i / 32 is set
+    uint32_t read;         // the line of the head's input, and the place of the pick among the results
+    uint32_t first_score;  // the place of the allowed scores among the results, or NO_SCORES
+};
+
+struct Batch {
+    List<Row> rows;
+    List<uint32_t> read_rows;
+    List<Choice> whole_head;
+    List<Choice> allowed_rows;
+    List<Span> spans;
+    List<uint32_t> pages;
+    List<uint32_t> subtree_ends;
+    List<PageCopy> copies;
+};
