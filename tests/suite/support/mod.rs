@@ -3,3 +3,5 @@
 #[macro_use]
 pub mod harness;
 pub mod models;
+
+pub mod binary;
