@@ -1,0 +1,115 @@
+//! The task file, and the built-in task, which is such a file embedded in the binary.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Labels, Task};
+use crate::records::{Ticket, parse_strict, read_json, read_text, read_tickets, tickets_in};
+
+/// The name of the built-in task.
+pub const BUILT_IN: &str = "tickets";
+
+const VERSION: u64 = 1;
+
+const BUILT_IN_TASK: &str = include_str!("../../data/tickets/task.json");
+const BUILT_IN_TICKETS: [(&str, &str); 2] = [
+    ("development.jsonl", include_str!("../../data/tickets/development.jsonl")),
+    ("test.jsonl", include_str!("../../data/tickets/test.jsonl")),
+];
+
+/// The keys of a task file, less `version`. The three `Value`s are each given in place, or as a path.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TaskFile {
+    name: Option<String>,
+    schema: Value,
+    prompt: Option<String>,
+    prompt_file: Option<String>,
+    examples: Option<Value>,
+    tests: Option<Value>,
+    review_below: Option<f64>,
+}
+
+impl Task {
+    /// The built-in task by its name, or else the task file at that path.
+    pub fn load(name_or_file: &str) -> Result<Task> {
+        if name_or_file == BUILT_IN {
+            return TaskFile::parse(parse_strict(BUILT_IN_TASK)?)?.into_task(Path::new(BUILT_IN), &embedded_tickets);
+        }
+        let path = Path::new(name_or_file);
+        ensure!(path.exists(), "no task or file is named {name_or_file:?}; give a task file's path, or `{BUILT_IN}`");
+        let tickets_beside = |name: &str| read_tickets(&path.with_file_name(name))?.collect();
+        let task = TaskFile::parse(read_json(path)?).and_then(|file| file.into_task(path, &tickets_beside));
+        task.with_context(|| name_or_file.to_owned())
+    }
+}
+
+fn embedded_tickets(name: &str) -> Result<Vec<Ticket>> {
+    let (_, rows) = BUILT_IN_TICKETS.iter().find(|(file, _)| *file == name).context("not embedded")?;
+    tickets_in(rows.as_bytes()).map(|ticket| Ok(ticket?)).collect()
+}
+
+/// Gives the tickets of a file that the task names.
+type OpenTickets<'a> = &'a dyn Fn(&str) -> Result<Vec<Ticket>>;
+
+impl TaskFile {
+    fn parse(mut json: Value) -> Result<TaskFile> {
+        ensure!(json.get("properties").is_none(), "this is a JSON Schema, not a task file; give it with --schema");
+        // The version comes first, because another version's keys would be refused as unknown.
+        match json.as_object_mut().and_then(|keys| keys.shift_remove("version")) {
+            Some(version) if version == VERSION => Ok(serde_json::from_value(json)?),
+            Some(version) => bail!("\"version\" is {version}, but this program reads task files of version {VERSION}"),
+            None => bail!("there is no \"version\"; a task file is {{\"version\": {VERSION}, \"schema\": …}}"),
+        }
+    }
+
+    fn into_task(self, path: &Path, open: OpenTickets) -> Result<Task> {
+        let schema = match self.schema {
+            Value::String(name) => read_json(&path.with_file_name(name))?,
+            schema => schema,
+        };
+        let prompt = match (self.prompt, self.prompt_file) {
+            (Some(_), Some(_)) => bail!("it has both \"prompt\" and \"prompt_file\"; keep one"),
+            (Some(text), None) if path.with_file_name(&text).is_file() => {
+                bail!("\"prompt\" is the prompt's own text, but {text:?} names a file; use \"prompt_file\"")
+            }
+            (None, Some(name)) => Some(read_text(&path.with_file_name(name))?),
+            (text, None) => text,
+        };
+        if let Some(threshold) = self.review_below {
+            ensure!((0.0..=1.0).contains(&threshold), "\"review_below\" is {threshold}; give a probability, 0 to 1");
+        }
+        let name = self.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
+        let task = Task::from_schema(name, schema, prompt)?;
+        let labels = Labels::new(&task.fields);
+        let examples = labelled_tickets(self.examples, &labels, open).context("\"examples\"")?;
+        let tests = labelled_tickets(self.tests, &labels, open).context("\"tests\"")?;
+        let learnt: HashSet<_> = examples.iter().map(|ticket| &ticket.text).collect();
+        if let Some(ticket) = tests.iter().find(|ticket| learnt.contains(&ticket.text)) {
+            bail!("test ticket {} is also an example, which would flatter its score; remove one of them", ticket.id);
+        }
+        Ok(Task { examples, tests, review_below: self.review_below, ..task })
+    }
+}
+
+fn labelled_tickets(source: Option<Value>, labels: &Labels, open: OpenTickets) -> Result<Vec<Ticket>> {
+    let tickets = match source {
+        None => Vec::new(),
+        Some(Value::String(name)) => open(&name)?,
+        Some(list) => {
+            let objects: Vec<_> = serde_json::from_value(list).context("give a path, or a list of tickets")?;
+            objects.into_iter().zip(1..).map(|(object, place)| Ticket::from_object(object, place, place)).collect()
+        }
+    };
+    for ticket in &tickets {
+        if let Err(cause) = &ticket.text {
+            bail!("{cause}");
+        }
+        ensure!(labels.of(ticket)?.is_some(), "line {}: no label; add \"label\": {{field: value}}", ticket.line);
+    }
+    Ok(tickets)
+}

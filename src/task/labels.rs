@@ -1,0 +1,67 @@
+//! Checks tickets' labels against a task's fields.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Map, Value};
+
+use crate::constraint::Field;
+use crate::records::{Ticket, excerpt};
+
+/// For each field, the place of the right value among the field's values; `None` where the label is blank.
+pub type Label = Vec<Option<usize>>;
+
+/// Finds values among their fields' values, with their types: `1`, `1.0`, `"1"` and `true` all differ.
+pub struct Labels<'a> {
+    fields: &'a [Field],
+    places: Vec<HashMap<&'a Value, usize>>,
+}
+
+impl<'a> Labels<'a> {
+    pub fn new(fields: &'a [Field]) -> Labels<'a> {
+        Labels { fields, places: fields.iter().map(|field| field.values.iter().zip(0..).collect()).collect() }
+    }
+
+    pub fn place(&self, field: usize, value: &Value) -> Option<usize> {
+        self.places[field].get(value).copied()
+    }
+
+    /// Whether a value stands for "not labelled", as it does unless its field allows it.
+    pub fn is_blank(value: &Value) -> bool {
+        value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty())
+    }
+
+    /// A ticket's label, or `None` if it labels no field. A row with neither text nor label is an error, because it
+    /// may be a labelled ticket that was damaged.
+    pub fn of(&self, ticket: &Ticket) -> Result<Option<Label>> {
+        match (&ticket.label, &ticket.text) {
+            (None, Ok(_)) => Ok(None),
+            (None, Err(cause)) => bail!("{cause}"),
+            (Some(given), _) => {
+                let label = self.read(given).with_context(|| format!("line {} (id {})", ticket.line, ticket.id))?;
+                Ok(label.iter().any(Option::is_some).then_some(label))
+            }
+        }
+    }
+
+    fn read(&self, given: &Map<String, Value>) -> Result<Label> {
+        // Beside a full label, a strange key is some other task's field. Beside a gap, it is likely a misspelling.
+        if let Some(absent) = self.fields.iter().find(|field| !given.contains_key(&field.name))
+            && let Some(strange) = given.keys().find(|key| self.fields.iter().all(|field| field.name != **key))
+        {
+            let (strange, absent) = (excerpt(strange, 60), &absent.name);
+            bail!("the label has {strange:?}, which is no field of the task, and lacks {absent:?}; fix label or task");
+        }
+        let place = |(index, field): (usize, &Field)| {
+            let Some(value) = given.get(&field.name) else { return Ok(None) };
+            let place = self.place(index, value);
+            if place.is_none() && !Self::is_blank(value) {
+                let found = excerpt(&value.to_string(), 60);
+                let allowed = excerpt(&serde_json::to_string(&field.values)?, 200);
+                bail!("the label's {:?} is {found}, but the schema allows {allowed}; fix label or schema", field.name);
+            }
+            Ok(place)
+        };
+        self.fields.iter().enumerate().map(place).collect()
+    }
+}
