@@ -2,6 +2,8 @@
 
 mod fetch;
 mod progress;
+mod table;
+mod task_args;
 
 use std::io::ErrorKind;
 use std::num::NonZeroUsize;
