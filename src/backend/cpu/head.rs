@@ -1,0 +1,146 @@
+//! The head and the masked argmax. Bound by: memory bandwidth, for the panels that some read needs.
+
+use anyhow::Result;
+use half::bf16;
+
+use super::memory::{Array, Buffer, Disjoint, Paging};
+use super::pool::Pool;
+use super::product::{Blocks, Sums, multiply, multiply_columns};
+use super::simd::Simd;
+use super::weight::{PANEL, Weight};
+use crate::backend::{Bitmask, Fault, Limits, MaskId, Pick, Read, Scoring};
+
+/// The masks, and room for the scores of a pass.
+pub struct Picker {
+    /// Each mask as the panels in which it allows something.
+    masks: Vec<Vec<Allowed>>,
+    /// Read after read: the sums of every panel of the head, or of the mask's panels only.
+    sums: Array<Sums>,
+    /// Where each read's sums start.
+    starts: Vec<usize>,
+    /// The reads that score the whole head, and their inputs side by side.
+    whole_reads: Vec<usize>,
+    whole_inputs: Vec<bf16>,
+    /// For the other reads, each panel to score: the read, and the panel's place in its mask.
+    sparse_panels: Vec<(usize, usize)>,
+}
+
+#[derive(Clone, Copy)]
+struct Allowed {
+    panel: usize,
+    columns: u64,
+}
+
+impl Picker {
+    pub fn new(limits: &Limits) -> Result<Self> {
+        Ok(Self {
+            masks: Vec::new(),
+            sums: Array::zeroed(limits.reads * limits.vocabulary.div_ceil(PANEL), Paging::Small)?,
+            starts: Vec::new(),
+            whole_reads: Vec::new(),
+            whole_inputs: Vec::new(),
+            sparse_panels: Vec::new(),
+        })
+    }
+
+    pub fn add_mask(&mut self, mask: &Bitmask) -> MaskId {
+        let panels = mask.words().chunks(PANEL / 32).enumerate().map(|(panel, words)| {
+            let columns = words.iter().rev().fold(0, |high, &word| high << 32 | u64::from(word));
+            Allowed { panel, columns }
+        });
+        self.masks.push(panels.filter(|allowed| allowed.columns != 0).collect());
+        MaskId(self.masks.len() as u32 - 1)
+    }
+
+    pub fn pick<S: Simd>(
+        &mut self,
+        simd: S,
+        pool: &Pool,
+        normed: &Buffer<bf16>,
+        head: &Weight,
+        reads: &[Read],
+    ) -> Vec<Pick> {
+        self.plan(normed, head, reads);
+        self.score(simd, pool, normed, head, reads);
+
+        let mut picks = vec![Pick { id: Err(Fault::EmptyMask), scores: Vec::new() }; reads.len()];
+        let places = Disjoint::new(&mut picks);
+        pool.split(reads.len(), 4, |claimed| {
+            // SAFETY: each read is claimed once.
+            for (index, pick) in claimed.clone().zip(unsafe { places.part(claimed) }) {
+                *pick = self.choose(&reads[index], &self.sums[self.starts[index]..]);
+            }
+        });
+        picks
+    }
+
+    fn mask(&self, read: &Read) -> &[Allowed] {
+        &self.masks[read.mask.0 as usize]
+    }
+
+    fn plan(&mut self, normed: &Buffer<bf16>, head: &Weight, reads: &[Read]) {
+        self.starts.clear();
+        self.whole_reads.clear();
+        self.whole_inputs.clear();
+        self.sparse_panels.clear();
+        let mut start = 0;
+        for (index, read) in reads.iter().enumerate() {
+            self.starts.push(start);
+            start += match read.scoring {
+                Scoring::WholeHead => {
+                    self.whole_reads.push(index);
+                    self.whole_inputs.extend_from_slice(normed.line(index));
+                    head.panels()
+                }
+                Scoring::AllowedRows => {
+                    let panels = self.mask(read).len();
+                    self.sparse_panels.extend((0..panels).map(|place| (index, place)));
+                    panels
+                }
+            };
+        }
+    }
+
+    fn score<S: Simd>(&mut self, simd: S, pool: &Pool, normed: &Buffer<bf16>, head: &Weight, reads: &[Read]) {
+        let sums = Disjoint::new(&mut self.sums);
+        let keep = |read: usize, place: usize, scores: &[f32]| {
+            let index = self.starts[read] + place;
+            // SAFETY: each panel of each read is scored once, and the reads' ranges are apart.
+            unsafe { sums.part(index..index + 1)[0].copy_from_slice(scores) };
+        };
+        let blocks = Blocks { count: head.panels(), panels_each: 1, panel: |block, _| head.panel(block) };
+        multiply(simd, pool, &self.whole_inputs, blocks, |panel, row, scores| {
+            keep(self.whole_reads[row], panel, scores)
+        });
+        pool.split(self.sparse_panels.len(), 1, |claimed| {
+            let (read, place) = self.sparse_panels[claimed.start];
+            let Allowed { panel, columns } = self.masks[reads[read].mask.0 as usize][place];
+            keep(read, place, &multiply_columns(simd, normed.line(read), head.panel(panel), columns));
+        });
+    }
+
+    fn choose(&self, read: &Read, sums: &[Sums]) -> Pick {
+        let mut id = Err(if self.mask(read).is_empty() { Fault::EmptyMask } else { Fault::NoFiniteScore });
+        let (mut best, mut spoiled, mut scores) = (f32::NEG_INFINITY, false, Vec::new());
+        for (place, &Allowed { panel, mut columns }) in self.mask(read).iter().enumerate() {
+            let sums = &sums[if read.scoring == Scoring::WholeHead { panel } else { place }];
+            // Nearly every panel of a dense mask ends at this test, which is vectorised. A NaN fails it.
+            if !read.with_scores && sums.iter().fold(true, |all, &sum| all & (sum <= best)) {
+                continue;
+            }
+            while columns != 0 {
+                let column = columns.trailing_zeros() as usize;
+                columns &= columns - 1;
+                let score = sums[column];
+                spoiled |= score.is_nan() || score == f32::INFINITY;
+                if score > best {
+                    (best, id) = (score, Ok((panel * PANEL + column) as u32));
+                }
+                if read.with_scores {
+                    scores.push(score);
+                }
+            }
+        }
+        Pick { id: if spoiled { Err(Fault::NanOrPositiveInfinity) } else { id }, scores }
+    }
+}

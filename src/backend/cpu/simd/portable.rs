@@ -1,0 +1,111 @@
+//! Arrays of four, which the compiler turns into the 128-bit vectors that every 64-bit processor has.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{Pair, Simd, widen};
+
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+type Four = [f32; 4];
+
+/// Implements methods of [`Simd`] from what they do to one lane.
+macro_rules! lanewise {
+    ($($method:ident($($operand:ident),*) = $lane:expr;)*) => {$(
+        #[inline(always)]
+        fn $method(self, $($operand: Four),*) -> Four {
+            from_fn(|lane| {
+                $(let $operand = $operand[lane];)*
+                $lane
+            })
+        }
+    )*};
+}
+
+impl Simd for Portable {
+    const LANES: usize = 4;
+    const REGISTERS: usize = if cfg!(target_arch = "x86_64") { 16 } else { 32 };
+    const PARTS: usize = 2;
+    type Floats = Four;
+    type Input = [f32; 2];
+
+    #[inline(never)]
+    fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
+        kernel()
+    }
+
+    lanewise! {
+        add(a, b) = a + b;
+        sub(a, b) = a - b;
+        mul(a, b) = a * b;
+        div(a, b) = a / b;
+        // Where the instruction may be missing, `mul_add` is a slow library call.
+        mul_add(a, b, c) = if cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c };
+        max(a, b) = if a > b { a } else { b };
+        min(a, b) = if a < b { a } else { b };
+        shift_into_exponent(a) = f32::from_bits(a.to_bits() << 23);
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Four {
+        [value; 4]
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> Four {
+        let from = &from[..4];
+        from_fn(|lane| from[lane])
+    }
+
+    /// Without branches, which the library's conversion has and which would keep it out of vectors.
+    #[inline(always)]
+    fn load_f16(self, from: &[f16]) -> Four {
+        const REBIAS: f32 = (1u128 << (127 - 15)) as f32;
+        let from = &from[..4];
+        from_fn(|lane| {
+            let bits = u32::from(from[lane].to_bits());
+            let magnitude = f32::from_bits((bits & 0x7fff) << 13) * REBIAS;
+            let not_finite = if magnitude > f16::MAX.to_f32_const() { f32::INFINITY.to_bits() } else { 0 };
+            f32::from_bits(magnitude.to_bits() | not_finite | (bits & 0x8000) << 16)
+        })
+    }
+
+    #[inline(always)]
+    fn store(self, to: &mut [f32], a: Four) {
+        to[..4].copy_from_slice(&a);
+    }
+
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+
+    #[inline(always)]
+    fn sum_lanes(self, [a, b, c, d]: Four) -> f32 {
+        (a + c) + (b + d)
+    }
+
+    #[inline(always)]
+    fn max_lane(self, [a, b, c, d]: Four) -> f32 {
+        a.max(c).max(b.max(d))
+    }
+
+    #[inline(always)]
+    fn prepare<'a>(self, pairs: &'a [Pair], room: &'a mut [[f32; 2]]) -> &'a [[f32; 2]] {
+        widen(pairs, room)
+    }
+
+    #[inline(always)]
+    fn splat_part(self, input: &[f32; 2], part: usize) -> Four {
+        self.splat(input[part])
+    }
+
+    #[inline(always)]
+    fn load_parts(self, from: &[Pair], part: usize) -> Four {
+        let from = &from[..4];
+        from_fn(|lane| {
+            let pair: u32 = bytemuck::cast(from[lane]);
+            f32::from_bits(if part == 0 { pair << 16 } else { pair & !0xffff })
+        })
+    }
+}
