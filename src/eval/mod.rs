@@ -1,1 +1,13 @@
 //! Measurements: scores, the experiment, the profile and the self-check.
+
+mod assumed;
+mod compare;
+mod marking;
+mod score;
+mod statistics;
+
+pub use assumed::assumed_task;
+pub use compare::{Comparison, Paired};
+pub use marking::{AnswerKey, FieldMark, Mark};
+pub use score::{Cell, Confusion, Counts, Family, Rates, Scores};
+pub use statistics::{Share, mcnemar};
