@@ -51,7 +51,9 @@ pub fn run(args: Args) -> Result<Done> {
     let comparison = scores.get(1).map(|second| Comparison::of(&scores[0], second));
     let report = match (args.json, comparison) {
         (true, None) => serde_json::to_string(&scores[0])?,
-        (true, Some(comparison)) => json!({"first": scores[0], "second": scores[1], "comparison": comparison}).to_string(),
+        (true, Some(comparison)) => {
+            json!({"first": scores[0], "second": scores[1], "comparison": comparison}).to_string()
+        }
         (false, comparison) => {
             let runs: Vec<_> = files.iter().map(|path| path.display().to_string()).zip(&scores).collect();
             score_tables::report(&task.fields, &runs, comparison.as_ref())

@@ -1,7 +1,9 @@
 //! The command line. Only this module prints.
 
+mod evaluate;
 mod fetch;
 mod progress;
+mod score_tables;
 mod table;
 mod task_args;
 
@@ -43,6 +45,8 @@ impl Shared {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Scores saved results against labels, with no model
+    Evaluate(evaluate::Args),
     /// Downloads the model ahead of its first use, and prints its folder
     Fetch,
 }
@@ -56,6 +60,7 @@ enum Done {
 
 fn run(cli: Cli) -> Result<Done> {
     match cli.command {
+        Command::Evaluate(args) => evaluate::run(args),
         Command::Fetch => fetch::run(&cli.shared),
     }
 }

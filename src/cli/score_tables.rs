@@ -25,7 +25,9 @@ pub fn report(fields: &[Field], runs: &[Run], comparison: Option<&Comparison>) -
     parts.extend(families(runs));
     match comparison {
         Some(comparison) => parts.push(paired(comparison, &runs[0].0, &runs[1].0)),
-        None => parts.extend(fields.iter().zip(&runs[0].1.confusion.0).map(|(field, (_, cells))| confusion(field, cells))),
+        None => {
+            parts.extend(fields.iter().zip(&runs[0].1.confusion.0).map(|(field, (_, cells))| confusion(field, cells)))
+        }
     }
     parts.join("\n\n")
 }
@@ -104,9 +106,10 @@ fn confusion(field: &Field, confusion: &Confusion) -> String {
     };
     if field.values.len() > MAX_MATRIX_VALUES {
         let mistakes = confusion.mistakes();
-        let rows = mistakes.iter().take(MAX_LISTED).map(|cell| {
-            [name(Some(&cell.label)), name(cell.answer.as_ref()), cell.count.to_string()]
-        });
+        let rows = mistakes
+            .iter()
+            .take(MAX_LISTED)
+            .map(|cell| [name(Some(&cell.label)), name(cell.answer.as_ref()), cell.count.to_string()]);
         let list = table([&format!("{}: label", field.name), "mistaken for", "tickets"], rows, 2);
         return match mistakes.len().saturating_sub(MAX_LISTED) {
             _ if mistakes.is_empty() => format!("{}: no mistakes", printable(&field.name)),

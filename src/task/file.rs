@@ -21,7 +21,7 @@ const BUILT_IN_TICKETS: [(&str, &str); 2] = [
     ("test.jsonl", include_str!("../../data/tickets/test.jsonl")),
 ];
 
-/// The keys of a task file, less `version`. The three `Value`s are each given in place, or as a path.
+/// The keys of a task file, less `version`. The schema and the tickets are each given in place, or as a path.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TaskFile {
@@ -31,7 +31,7 @@ struct TaskFile {
     prompt_file: Option<String>,
     examples: Option<Value>,
     tests: Option<Value>,
-    review_below: Option<f64>,
+    review_below: Option<Value>,
 }
 
 impl Task {
@@ -80,9 +80,11 @@ impl TaskFile {
             (None, Some(name)) => Some(read_text(&path.with_file_name(name))?),
             (text, None) => text,
         };
-        if let Some(threshold) = self.review_below {
-            ensure!((0.0..=1.0).contains(&threshold), "\"review_below\" is {threshold}; give a probability, 0 to 1");
-        }
+        let probability = |given: Value| {
+            let valid = given.as_f64().filter(|threshold| (0.0..=1.0).contains(threshold));
+            valid.with_context(|| format!("\"review_below\" is {given}; give a number from 0 to 1"))
+        };
+        let review_below = self.review_below.map(probability).transpose()?;
         let name = self.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         let task = Task::from_schema(name, schema, prompt)?;
         let labels = Labels::new(&task.fields);
@@ -92,7 +94,7 @@ impl TaskFile {
         if let Some(ticket) = tests.iter().find(|ticket| learnt.contains(&ticket.text)) {
             bail!("test ticket {} is also an example, which would flatter its score; remove one of them", ticket.id);
         }
-        Ok(Task { examples, tests, review_below: self.review_below, ..task })
+        Ok(Task { examples, tests, review_below, ..task })
     }
 }
 

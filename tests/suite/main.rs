@@ -4,6 +4,10 @@
 mod support;
 
 mod bitmask;
+mod evaluate;
+mod gate;
+mod records;
+mod task;
 
 fn main() {
     let suites = [
@@ -12,6 +16,10 @@ fn main() {
         // Models and constraints.
 
         // Commands.
+        records::trials(),
+        task::trials(),
+        gate::trials(),
+        evaluate::trials(),
     ];
     support::harness::run(suites.into_iter().flatten().collect());
 }
