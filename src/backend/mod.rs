@@ -2,6 +2,7 @@
 
 mod batch;
 mod bitmask;
+mod device;
 mod operands;
 mod outcome;
 
@@ -13,6 +14,7 @@ use half::bf16;
 
 pub use batch::{Batch, Limits, MaskId, PAGE_SLOTS, PageCopy, Read, Row, Scoring, Span};
 pub use bitmask::Bitmask;
+pub use device::{Device, DeviceChoice, DeviceKind};
 pub use operands::{
     CacheShape, Dtype, Element, Extent, HEAD_SIZES, Heads, Norm, Projection, Qkv, Tensor, WIDTH_MULTIPLE,
 };

@@ -1,18 +1,23 @@
 //! The command line. Only this module prints.
 
 mod evaluate;
+mod classify;
 mod fetch;
+mod generate;
 mod progress;
 mod score_tables;
+mod results;
+mod shared;
 mod table;
 mod task_args;
 
 use std::io::ErrorKind;
-use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+
+use shared::Shared;
 
 /// Turns support tickets into JSON that a program can trust, on one local model.
 #[derive(Parser)]
@@ -24,29 +29,14 @@ struct Cli {
     command: Command,
 }
 
-/// The options that every command takes.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Model and device")]
-struct Shared {
-    /// A hub name, NAME@REVISION, or a folder [default: Qwen/Qwen2.5-0.5B-Instruct]
-    #[arg(long, global = true, env = "TRIEAGE_MODEL")]
-    model: Option<String>,
-
-    /// CPU threads [default: one a core]
-    #[arg(long, global = true, value_name = "N")]
-    threads: Option<NonZeroUsize>,
-}
-
-impl Shared {
-    fn model(&self) -> &str {
-        self.model.as_deref().unwrap_or(trieage::model::DEFAULT_MODEL)
-    }
-}
-
 #[derive(Subcommand)]
 enum Command {
     /// Scores saved results against labels, with no model
     Evaluate(evaluate::Args),
+    /// Answers tickets, one result for each
+    Classify(classify::Args),
+    /// Streams the reply to one message
+    Generate(generate::Args),
     /// Downloads the model ahead of its first use, and prints its folder
     Fetch,
 }
@@ -61,6 +51,8 @@ enum Done {
 fn run(cli: Cli) -> Result<Done> {
     match cli.command {
         Command::Evaluate(args) => evaluate::run(args),
+        Command::Classify(args) => classify::run(args, &cli.shared),
+        Command::Generate(args) => generate::run(args, &cli.shared),
         Command::Fetch => fetch::run(&cli.shared),
     }
 }
@@ -75,6 +67,11 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Exits as the parser does, for a mistake that it cannot see.
+fn wrong_usage(message: impl std::fmt::Display) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -1,8 +1,12 @@
 //! What to ask of a ticket, and the gate that judges the answer.
 
+mod classifier;
 mod file;
 mod gate;
+mod generate;
 mod labels;
+mod method;
+mod probabilities;
 mod prompt;
 
 use anyhow::{Result, ensure};
@@ -11,9 +15,12 @@ use serde_json::Value;
 use crate::constraint::{Field, fields_of};
 pub use crate::records::Reply;
 use crate::records::Ticket;
+pub use classifier::{Classified, Classifier, Prepared};
 pub use file::BUILT_IN;
 pub use gate::{Gate, Verdict};
+pub use generate::generate;
 pub use labels::{Label, Labels};
+pub use method::{Decode, Options};
 
 #[derive(Clone, Debug)]
 pub struct Task {

@@ -1,0 +1,55 @@
+//! How much an engine holds at once: the context, the cache, and the largest pass.
+
+use anyhow::{Result, ensure};
+
+use super::decode::MAX_TREE_ROWS;
+use super::step::SPARSE_TOKENS;
+use crate::backend::{Device, Limits, PAGE_SLOTS};
+use crate::model::Config;
+
+/// The default context is the model's own, or as much of it as this many bytes of cache hold.
+const CACHE_BUDGET: usize = 2 << 30;
+
+/// Cache entries set aside for each sequence of a full batch; longer ones mean fewer at once.
+const TYPICAL_ENTRIES: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Tokens in one sequence, prompt and answer together.
+    pub context: usize,
+    /// Pages in the cache.
+    pub pages: usize,
+    pub limits: Limits,
+}
+
+impl Capacity {
+    pub fn new(device: &Device, config: &Config, context: Option<usize>) -> Result<Self> {
+        // Enough rows for the matrix products to be bound by arithmetic. More would only overflow a CPU's caches.
+        let (rows, spans) = match device {
+            Device::Cpu(_) => (512, 64),
+            Device::Cuda(_) => (2048, 256),
+        };
+        let entry_bytes = config.layers * 2 * config.heads.key_value_width() * size_of::<half::f16>();
+        let affordable = CACHE_BUDGET / entry_bytes;
+        let context = context.unwrap_or(config.max_positions.min(affordable));
+        ensure!(
+            context <= config.max_positions,
+            "a context of {context} tokens is more than the model's {}; lower --context",
+            config.max_positions
+        );
+        // One sequence may fill the context and then carry a tree; a fork copies a page.
+        let longest = (context + MAX_TREE_ROWS).div_ceil(PAGE_SLOTS) + 1;
+        let pages = longest.max(affordable.min(spans * TYPICAL_ENTRIES) / PAGE_SLOTS);
+        let limits = Limits {
+            rows,
+            spans,
+            listed_pages: longest.max(spans * 256),
+            subtree_ends: MAX_TREE_ROWS + rows,
+            reads: rows,
+            whole_head_reads: spans,
+            scores: rows * SPARSE_TOKENS / 8,
+            vocabulary: config.vocabulary,
+        };
+        Ok(Self { context, pages, limits })
+    }
+}

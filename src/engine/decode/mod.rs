@@ -1,0 +1,96 @@
+//! The ways to answer. Each is a small state machine that asks for steps and never sees a batch or a device.
+
+mod exact;
+mod free;
+mod greedy;
+
+use std::sync::Arc;
+
+pub use exact::{AnswerTree, Exact, MAX_TREE_ROWS};
+pub use free::Free;
+pub use greedy::{Greedy, GreedyOptions};
+
+use super::{Mask, Step};
+use crate::backend::{Fault, Pick};
+use crate::constraint::{NodeId, Trie};
+
+pub trait Decoder: Send {
+    /// Called first, with the positions that the context has left after the prompt. Returns the most cache entries
+    /// that the answer will take, or, if it cannot fit, the positions that it needs.
+    fn reserve(&mut self, room: usize) -> Result<usize, usize>;
+
+    /// Takes the picks for its last step (none at first), writes on, and says what comes next.
+    fn advance(&mut self, picks: &[Pick], answer: &mut Answer) -> Result<Next, Fault>;
+}
+
+pub enum Next {
+    Step(Step),
+    Done(Finish),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Finish {
+    #[default]
+    Stop,
+    /// Cut off at the token limit.
+    Length,
+    Error(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Answer {
+    /// Without the end-of-sequence token.
+    pub tokens: Vec<u32>,
+    pub finish: Finish,
+    /// The passes that it had rows in.
+    pub passes: usize,
+    /// From [`Greedy`]: each choice that it made.
+    pub forks: Vec<Fork>,
+    /// From [`Exact`]: the probability of each of [`AnswerTree::answers`].
+    pub answer_probabilities: Vec<f64>,
+}
+
+/// A place where the trie allowed more than one token.
+#[derive(Clone, Debug)]
+pub struct Fork {
+    /// The index of the chosen token in [`Answer::tokens`].
+    pub at: usize,
+    /// Each allowed token with its masked softmax, if scores were asked for.
+    pub allowed: Vec<(u32, f64)>,
+    /// What the model would have written with no mask, if that was asked for.
+    pub unmasked: Option<u32>,
+}
+
+/// What [`Greedy`] does where the trie has one way on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ForcedTokens {
+    /// They join the next pass as ordinary rows.
+    TakeNoStep,
+    /// Each is picked in a step of its own, as in a general engine.
+    TakeSteps,
+}
+
+/// A trie whose masks are on the device.
+pub struct Constraint {
+    pub trie: Arc<Trie>,
+    pub(super) forced: ForcedTokens,
+    pub(super) masks: Vec<Mask>,
+}
+
+impl Constraint {
+    fn mask(&self, node: NodeId) -> Mask {
+        self.masks[self.trie.mask_at(node).expect("a node with edges has a mask")]
+    }
+}
+
+pub fn softmax(scores: &[f32]) -> Vec<f64> {
+    let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let weights: Vec<f64> = scores.iter().map(|score| f64::from(score - highest).exp()).collect();
+    let total: f64 = weights.iter().sum();
+    weights.into_iter().map(|weight| weight / total).collect()
+}
+
+/// For an answer of known greatest length: `Ok(entries)` if it fits in `room` positions.
+fn reserve_whole(longest: usize, room: usize, entries: usize) -> Result<usize, usize> {
+    if longest <= room { Ok(entries) } else { Err(longest) }
+}

@@ -1,0 +1,131 @@
+//! Packs the steps of many sequences into one batch. A step that does not fit goes on in the next pass.
+
+use super::{Program, Question, Sequence, Step};
+use crate::backend::{Batch, Limits, PAGE_SLOTS, Read, Row, Scoring, Span};
+
+/// A step that is being computed, over one pass or several.
+pub struct Work {
+    sequence: Sequence,
+    step: Step,
+    rows_done: usize,
+    questions_done: usize,
+}
+
+impl Work {
+    pub(super) fn new(sequence: Sequence, step: Step) -> Self {
+        Self { sequence, step, rows_done: 0, questions_done: 0 }
+    }
+
+    pub(super) fn rows_left(&self) -> usize {
+        self.step.rows() - self.rows_done
+    }
+
+    pub(super) fn go_on_with(&mut self, step: Step) {
+        assert!(self.rows_left() == 0 && self.step.tree.is_empty(), "only a finished chain can go on");
+        (self.step, self.rows_done, self.questions_done) = (step, 0, 0);
+    }
+
+    pub(super) fn into_sequence(self) -> Sequence {
+        self.sequence
+    }
+
+    fn questions_on_next_row(&self) -> &[Question] {
+        let left = &self.step.questions[self.questions_done..];
+        &left[..left.iter().take_while(|question| question.after == self.rows_done + 1).count()]
+    }
+}
+
+pub struct Pass {
+    batch: Batch,
+    limits: Limits,
+    whole_head_reads: usize,
+    scores: usize,
+}
+
+impl Pass {
+    pub fn new(limits: Limits) -> Self {
+        Self { batch: Batch::default(), limits, whole_head_reads: 0, scores: 0 }
+    }
+
+    pub fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    pub fn program(&self) -> Program {
+        if self.batch.reads.is_empty() { Program::Extend } else { Program::Read }
+    }
+
+    /// Takes as many of `work`'s rows as fit. Returns how many picks will answer them, or `None` if no row fits.
+    pub fn add(&mut self, work: &mut Work) -> Option<usize> {
+        let (first_row, first_read) = (self.batch.rows.len(), self.batch.reads.len());
+        let first_entry = work.sequence.entries();
+        let tree_start = first_entry - work.rows_done + work.step.chain.len();
+        if self.batch.spans.len() == self.limits.spans || !self.next_row_fits(work, tree_start) {
+            return None;
+        }
+        self.batch.copies.extend(work.sequence.take_copy());
+        while self.next_row_fits(work, tree_start) {
+            self.add_next_row(work, tree_start);
+        }
+
+        let entries = work.sequence.entries();
+        self.batch.spans.push(Span {
+            first_row: first_row as u32,
+            rows: (entries - first_entry) as u32,
+            first_entry: first_entry as u32,
+            first_page: self.batch.pages.len() as u32,
+            trunk: tree_start.min(entries) as u32,
+            first_subtree_end: self.batch.subtree_ends.len() as u32,
+        });
+        self.batch.pages.extend(work.sequence.pages());
+        let tree_so_far = &work.step.tree[..entries.saturating_sub(tree_start)];
+        self.batch.subtree_ends.extend(tree_so_far.iter().map(|row| (tree_start + row.subtree_end) as u32));
+        Some(self.batch.reads.len() - first_read)
+    }
+
+    fn next_row_fits(&self, work: &Work, tree_start: usize) -> bool {
+        let (batch, limits) = (&self.batch, &self.limits);
+        let entries = work.sequence.entries() + 1;
+        let questions = work.questions_on_next_row();
+        let (whole_head_reads, scores) = cost_of(questions);
+        work.rows_left() > 0
+            && batch.rows.len() < limits.rows
+            && batch.pages.len() + entries.div_ceil(PAGE_SLOTS) <= limits.listed_pages
+            && batch.subtree_ends.len() + entries.saturating_sub(tree_start) <= limits.subtree_ends
+            && batch.reads.len() + questions.len() <= limits.reads
+            && self.whole_head_reads + whole_head_reads <= limits.whole_head_reads
+            && self.scores + scores <= limits.scores
+    }
+
+    fn add_next_row(&mut self, work: &mut Work, tree_start: usize) {
+        let row = self.batch.rows.len() as u32;
+        let questions = work.questions_on_next_row();
+        let (whole_head_reads, scores) = cost_of(questions);
+        self.whole_head_reads += whole_head_reads;
+        self.scores += scores;
+        self.batch.reads.extend(questions.iter().map(|&Question { mask, scoring, with_scores, .. }| Read {
+            row,
+            mask: mask.id,
+            scoring,
+            with_scores,
+        }));
+        work.questions_done += questions.len();
+
+        let entry = work.sequence.entries();
+        let (token, position) = match entry.checked_sub(tree_start).map(|index| work.step.tree[index]) {
+            Some(branch) => (branch.token, tree_start + branch.depth),
+            None => (work.step.chain[work.rows_done], entry),
+        };
+        self.batch.rows.push(Row { token, position: position as u32, slot: work.sequence.push() });
+        work.rows_done += 1;
+    }
+}
+
+/// What questions use of [`Limits::whole_head_reads`] and of [`Limits::scores`].
+fn cost_of(questions: &[Question]) -> (usize, usize) {
+    questions.iter().fold((0, 0), |(whole_head_reads, scores), question| match question.scoring {
+        Scoring::WholeHead => (whole_head_reads + 1, scores),
+        Scoring::AllowedRows if question.with_scores => (whole_head_reads, scores + question.mask.allowed),
+        Scoring::AllowedRows => (whole_head_reads, scores),
+    })
+}

@@ -1,0 +1,71 @@
+//! What one sequence wants computed next.
+
+use crate::backend::{MaskId, Scoring};
+
+/// Up to this many allowed tokens, reading their rows of the head beats sharing one product over all of it.
+pub(super) const SPARSE_TOKENS: usize = 1024;
+
+/// A mask on the device.
+#[derive(Clone, Copy, Debug)]
+pub struct Mask {
+    pub id: MaskId,
+    pub allowed: usize,
+}
+
+/// A chain of tokens, perhaps a tree that hangs from its last one, and what to ask the head along the way.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub chain: Vec<u32>,
+    /// In depth-first order. A step with a tree is its sequence's last.
+    pub tree: Vec<TreeRow>,
+    /// In order of their rows.
+    pub questions: Vec<Question>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TreeRow {
+    pub token: u32,
+    /// Its ancestors within the tree.
+    pub depth: usize,
+    /// The index of the first row after it that does not descend from it.
+    pub subtree_end: usize,
+}
+
+/// Asks which allowed token comes next.
+#[derive(Clone, Copy, Debug)]
+pub struct Question {
+    /// The step's rows up to and including the one that is read, chain first.
+    pub after: usize,
+    pub mask: Mask,
+    pub scoring: Scoring,
+    pub with_scores: bool,
+}
+
+impl Question {
+    pub fn new(after: usize, mask: Mask, with_scores: bool) -> Self {
+        let scoring = if mask.allowed <= SPARSE_TOKENS { Scoring::AllowedRows } else { Scoring::WholeHead };
+        Self { after, mask, scoring, with_scores }
+    }
+}
+
+impl Step {
+    pub fn chain(tokens: impl Into<Vec<u32>>) -> Self {
+        Self { chain: tokens.into(), ..Self::default() }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.chain.len() + self.tree.len()
+    }
+
+    /// Adds a question about what follows the last row so far.
+    pub fn ask(&mut self, mask: Mask, with_scores: bool) {
+        self.questions.push(Question::new(self.rows(), mask, with_scores));
+    }
+
+    /// Puts `prompt` in front. A question after no rows is then about the prompt's last token.
+    pub(super) fn after_prompt(mut self, prompt: &[u32]) -> Self {
+        self.chain.splice(0..0, prompt.iter().copied());
+        self.questions.iter_mut().for_each(|question| question.after += prompt.len());
+        self
+    }
+}

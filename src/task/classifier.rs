@@ -1,0 +1,200 @@
+//! Answers a stream of tickets: prompt, decode, gate, and at most one retry.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::method::{Decode, Method, Options};
+use super::{Gate, Reply, Task};
+use crate::constraint::Trie;
+use crate::engine::decode::{Answer, Finish};
+use crate::engine::{Engine, Request, Scheduler, Sequence};
+use crate::model::{Checkpoint, Frame, Tokenizer};
+use crate::records::{Action, Attempt, FinishReason, Problem, ResultRow, Ticket, text_hash};
+
+/// Results go out in input order, so a slow ticket holds back later ones. Past this many, reading waits for it.
+const MOST_HELD_BACK: usize = 4096;
+
+/// A task on an engine, with its instructions computed once.
+pub struct Classifier {
+    pub engine: Engine,
+    pub prepared: Prepared,
+}
+
+/// What every ticket of a task shares.
+pub struct Prepared {
+    pub task: Task,
+    pub tokenizer: Arc<Tokenizer>,
+    pub trie: Arc<Trie>,
+    pub frame: Frame,
+    /// The keys and values of the frame's prefix.
+    pub instructions: Sequence,
+    gate: Gate,
+}
+
+pub struct Classified {
+    pub row: ResultRow,
+    /// The tokens and choices behind the row.
+    pub answer: Answer,
+    /// From being read to being answered, in passes shared with its neighbours.
+    pub duration_ms: f64,
+}
+
+/// A ticket on its way through the scheduler.
+struct InFlight {
+    /// Its place in the input.
+    index: usize,
+    ticket: Ticket,
+    started: Instant,
+    first_attempt: Option<Attempt>,
+}
+
+impl Classifier {
+    pub fn new(mut engine: Engine, checkpoint: &Checkpoint, task: Task) -> Result<Self> {
+        let tokenizer = checkpoint.tokenizer.clone();
+        let trie = Arc::new(Trie::build(&task.fields, &tokenizer, checkpoint.config.vocabulary)?);
+        let frame = checkpoint.chat.frame(&tokenizer, Some(&task.prompt))?;
+        let (instructions, gate) = (engine.prefill(frame.prefix())?, Gate::new(&task.schema)?);
+        Ok(Self { engine, prepared: Prepared { task, tokenizer, trie, frame, instructions, gate } })
+    }
+
+    /// Answers one ticket.
+    pub fn classify(&mut self, text: &str, options: &Options) -> Result<Classified> {
+        Ok(self.classify_all(&[Ticket::from_text(text)], options)?.remove(0))
+    }
+
+    pub fn classify_all(&mut self, tickets: &[Ticket], options: &Options) -> Result<Vec<Classified>> {
+        let mut results = Vec::with_capacity(tickets.len());
+        self.classify_each(tickets.iter().cloned().map(Ok), options, |result| {
+            results.push(result);
+            Ok(())
+        })?;
+        Ok(results)
+    }
+
+    /// Hands `sink` one result for each ticket, in input order, in flat memory. If the input or the device fails,
+    /// every ticket already read still gets its result before the error is returned.
+    pub fn classify_each(
+        &mut self,
+        tickets: impl Iterator<Item = Result<Ticket>>,
+        options: &Options,
+        mut sink: impl FnMut(Classified) -> Result<()>,
+    ) -> Result<()> {
+        options.check()?;
+        let Self { engine, prepared } = self;
+        let retries = options.retry && options.decode == Decode::Free;
+        let retry_options = Options { decode: Decode::Greedy, ..options.clone() };
+        let mut run = Run {
+            method: Method::new(engine, prepared, options)?,
+            retry: retries.then(|| Method::new(engine, prepared, &retry_options)).transpose()?,
+            review_below: options.review_threshold(&prepared.task),
+            prepared,
+            scheduler: Scheduler::new(engine, options.batch),
+            ready: BTreeMap::new(),
+        };
+
+        let (mut tickets, mut written, mut failure) = (tickets.fuse().enumerate(), 0, None);
+        loop {
+            while failure.is_none() && run.scheduler.has_room() && run.ready.len() < MOST_HELD_BACK {
+                match tickets.next() {
+                    Some((index, Ok(ticket))) => {
+                        run.start(InFlight { index, ticket, started: Instant::now(), first_attempt: None });
+                    }
+                    Some((_, Err(error))) => failure = Some(error),
+                    None => break,
+                }
+            }
+            if run.scheduler.is_idle() && run.ready.is_empty() {
+                return failure.map_or(Ok(()), Err);
+            }
+            if let Err(error) = run.scheduler.step() {
+                failure = Some(error);
+            }
+            for (flight, answer) in run.scheduler.take_finished() {
+                run.finish(flight, answer);
+            }
+            while let Some(result) = run.ready.remove(&written) {
+                sink(result)?;
+                written += 1;
+            }
+        }
+    }
+}
+
+struct Run<'a> {
+    prepared: &'a Prepared,
+    method: Method,
+    /// Greedy decoding would repeat a free answer, so its retry is made under the constraint.
+    retry: Option<Method>,
+    review_below: f64,
+    scheduler: Scheduler<'a, InFlight>,
+    /// Results that wait for their turn, by index.
+    ready: BTreeMap<usize, Classified>,
+}
+
+impl Run<'_> {
+    fn method(&self, flight: &InFlight) -> &Method {
+        self.retry.as_ref().filter(|_| flight.first_attempt.is_some()).unwrap_or(&self.method)
+    }
+
+    fn start(&mut self, flight: InFlight) {
+        let text = flight.ticket.text.as_ref().map_err(String::clone);
+        match text.and_then(|text| self.prepared.frame.rest(text).map_err(|error| format!("{error:#}"))) {
+            Ok(rest) => {
+                let (prefix, decoder) = (self.prepared.instructions.clone(), self.method(&flight).decoder());
+                self.scheduler.submit(flight, Request { prefix, prompt: rest.tokens, decoder });
+            }
+            Err(cause) => self.finish(flight, Answer { finish: Finish::Error(cause), ..Answer::default() }),
+        }
+    }
+
+    fn finish(&mut self, flight: InFlight, answer: Answer) {
+        let mut row = self.prepared.judge(&flight.ticket, &answer);
+        if row.action == Action::Retry && self.retry.is_some() && flight.first_attempt.is_none() {
+            let ResultRow { raw, finish_reason, problem, message, .. } = row;
+            return self
+                .start(InFlight { first_attempt: Some(Attempt { raw, finish_reason, problem, message }), ..flight });
+        }
+        if row.action == Action::Retry {
+            row.action = Action::Review;
+        }
+        self.method(&flight).add_probabilities(self.prepared, &answer, &mut row);
+        if let Some(confidence) = row.confidence.filter(|&confidence| confidence < self.review_below) {
+            row.message = Some(format!("the confidence, {confidence:.3}, is below {}", self.review_below));
+            (row.problem, row.action) = (Some(Problem::Uncertain), Problem::Uncertain.action());
+        }
+        row.first_attempt = flight.first_attempt;
+        let duration_ms = flight.started.elapsed().as_secs_f64() * 1e3;
+        self.ready.insert(flight.index, Classified { row, answer, duration_ms });
+    }
+}
+
+impl Prepared {
+    fn judge(&self, ticket: &Ticket, answer: &Answer) -> ResultRow {
+        let (finish, error) = match &answer.finish {
+            Finish::Stop => (FinishReason::Stop, None),
+            Finish::Length => (FinishReason::Length, None),
+            Finish::Error(cause) => (FinishReason::Error, Some(cause.clone())),
+        };
+        let text = String::from_utf8_lossy(&self.tokenizer.decode(&answer.tokens)).into_owned();
+        let reply = Reply { text, finish, error, refusal: None };
+        let verdict = self.gate.judge(&reply);
+        ResultRow {
+            id: ticket.id.clone(),
+            output: verdict.output,
+            raw: reply.text,
+            finish_reason: finish,
+            problem: verdict.problem,
+            action: verdict.action,
+            message: verdict.message,
+            text_hash: ticket.text.as_deref().ok().map(text_hash),
+            probabilities: None,
+            path_probabilities: None,
+            confidence: None,
+            first_attempt: None,
+            duration_ms: None,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The ways to answer a ticket, and the decoder behind each.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::probabilities::{Marginals, seen_on_path};
+use super::{Prepared, Task};
+use crate::engine::Engine;
+use crate::engine::decode::{Answer, AnswerTree, Decoder, Exact, ForcedTokens, Free, Greedy, GreedyOptions};
+use crate::records::ResultRow;
+
+/// So that an answer more likely wrong than right is never accepted.
+const DEFAULT_REVIEW_BELOW: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decode {
+    /// The argmax over the whole vocabulary, which may write anything
+    Free,
+    /// `greedy` with a step for every token, forced or not, as a general engine takes
+    Stepwise,
+    /// The argmax among the allowed tokens, fork by fork
+    #[default]
+    Greedy,
+    /// The most probable whole answer, with each field's probabilities
+    Exact,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub decode: Decode,
+    /// Counts forced tokens, but not end-of-sequence. By default a constrained answer has no limit.
+    pub max_tokens: Option<usize>,
+    /// The most tickets in flight at once.
+    pub batch: Option<usize>,
+    /// Records the probabilities that a greedy path sees.
+    pub probabilities: bool,
+    /// Records what the model would have written at each fork of a greedy path with no mask.
+    pub unmasked_choices: bool,
+    /// Tries a free answer that is empty or off the schema once more, under the constraint.
+    pub retry: bool,
+    /// In place of the task's threshold.
+    pub review_below: Option<f64>,
+}
+
+impl Options {
+    /// Refuses options that the way to decode would ignore.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.review_below.is_none() || self.decode == Decode::Exact,
+            "--review-below needs a confidence, which this way to decode does not give; add --decode exact"
+        );
+        ensure!(
+            !self.probabilities || self.decode != Decode::Free,
+            "--probabilities needs a constraint, and --decode free has none; use --decode greedy or exact"
+        );
+        Ok(())
+    }
+
+    pub(super) fn review_threshold(&self, task: &Task) -> f64 {
+        self.review_below.or(task.review_below).unwrap_or(DEFAULT_REVIEW_BELOW)
+    }
+}
+
+/// A way to answer that is ready on the device. Each ticket gets a copy of its decoder.
+pub(super) enum Method {
+    Free(Free),
+    Greedy { decoder: Greedy, probabilities: bool },
+    Exact(Exact, Marginals),
+}
+
+impl Method {
+    pub fn new(engine: &mut Engine, prepared: &Prepared, options: &Options) -> Result<Self> {
+        let &Options { decode, max_tokens, probabilities, unmasked_choices, .. } = options;
+        let forced = if decode == Decode::Stepwise { ForcedTokens::TakeSteps } else { ForcedTokens::TakeNoStep };
+        Ok(match decode {
+            Decode::Free => {
+                // Room for the longest answer spread over lines, with a sentence around it.
+                let max_tokens = max_tokens.unwrap_or(2 * prepared.trie.longest() + 32);
+                Self::Free(Free::new(engine, prepared.tokenizer.clone(), max_tokens))
+            }
+            Decode::Greedy | Decode::Stepwise => {
+                let also_unmasked = unmasked_choices.then(|| engine.any_token());
+                let options = GreedyOptions { max_tokens, with_scores: probabilities, also_unmasked };
+                let decoder = Greedy::new(engine.constraint(prepared.trie.clone(), forced)?, options);
+                Self::Greedy { decoder, probabilities }
+            }
+            Decode::Exact => {
+                let tree = Arc::new(AnswerTree::new(&*engine.constraint(prepared.trie.clone(), forced)?)?);
+                let marginals = Marginals::new(&tree, &prepared.task.fields, &prepared.tokenizer);
+                Self::Exact(Exact { tree, max_tokens }, marginals)
+            }
+        })
+    }
+
+    pub fn decoder(&self) -> Box<dyn Decoder> {
+        match self {
+            Self::Free(decoder) => Box::new(decoder.clone()),
+            Self::Greedy { decoder, .. } => Box::new(decoder.clone()),
+            Self::Exact(decoder, _) => Box::new(decoder.clone()),
+        }
+    }
+
+    /// Adds what this method knows of a valid answer's probabilities.
+    pub fn add_probabilities(&self, prepared: &Prepared, answer: &Answer, row: &mut ResultRow) {
+        let Some(output) = &row.output else { return };
+        let fields = &prepared.task.fields;
+        match self {
+            Self::Greedy { probabilities: true, .. } => {
+                row.path_probabilities = Some(seen_on_path(fields, &prepared.tokenizer, output, answer));
+            }
+            Self::Exact(_, marginals) => {
+                row.probabilities = Some(marginals.of(fields, &answer.answer_probabilities));
+                row.confidence = answer.answer_probabilities.iter().copied().reduce(f64::max);
+            }
+            Self::Free(_) | Self::Greedy { .. } => {}
+        }
+    }
+}
