@@ -1,12 +1,12 @@
 //! The command line. Only this module prints.
 
-mod evaluate;
 mod classify;
+mod evaluate;
 mod fetch;
 mod generate;
 mod progress;
-mod score_tables;
 mod results;
+mod score_tables;
 mod shared;
 mod table;
 mod task_args;

@@ -49,6 +49,9 @@ impl Marginals {
     }
 }
 
+/// The position and token at which a value's answer leaves a path; `None` for the value on the path.
+type Exit = Option<(usize, u32)>;
+
 /// What a greedy path saw of each field. Values that leave the path by the same token share one entry, since the
 /// path never went where they part.
 pub(super) fn seen_on_path(
@@ -63,8 +66,7 @@ pub(super) fn seen_on_path(
         fork.allowed.iter().find(|allowed| allowed.0 == token).expect("the trie holds every answer").1
     };
     let seen = |(index, field): (usize, &Field)| {
-        // The position and token at which each value's answer leaves the path; `None` for the chosen value.
-        let mut exits: Vec<(Option<(usize, u32)>, Vec<Value>)> = Vec::new();
+        let mut exits: Vec<(Exit, Vec<Value>)> = Vec::new();
         for (value_index, value) in field.values.iter().enumerate() {
             let mut choice = chosen.clone();
             choice[index] = value_index;
