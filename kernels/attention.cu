@@ -122,9 +122,9 @@ struct WarpState {
         for (uint32_t d = 0; d < SIZE; d += 16) {
 #pragma unroll
             for (uint32_t key = 0; key < KEYS; key += 16) {
-                const uint4 k = tile.keys.load(key, d);
-                mma<f16>(scores[key / 8], q[d / 16], k.x, k.z);
-                mma<f16>(scores[key / 8 + 1], q[d / 16], k.y, k.w);
+                const uint4 k = tile.keys.load_b(key, d);
+                mma<f16>(scores[key / 8], q[d / 16], k.x, k.y);
+                mma<f16>(scores[key / 8 + 1], q[d / 16], k.z, k.w);
             }
         }
     }
@@ -174,7 +174,7 @@ struct WarpState {
                              pack<f16>(right[2], right[3])};
 #pragma unroll
             for (uint32_t d = 0; d < SIZE; d += 16) {
-                const uint4 v = tile.values.load_transposed(key, d);
+                const uint4 v = tile.values.load_b_transposed(key, d);
                 mma<f16>(sums[d / 8], p, v.x, v.y);
                 mma<f16>(sums[d / 8 + 1], p, v.z, v.w);
             }

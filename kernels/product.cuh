@@ -44,6 +44,7 @@ __device__ void streamed_product(const Job& job) {
 
     const uint32_t lines = *job.shape.lines, lane_line = first_line + fragment_row();
     if (first_line >= lines) return;
+    // Lines past the last repeat it, which costs no traffic beyond L1, and their sums are dropped.
     const bf16* inputs[LINES / 8];
 #pragma unroll
     for (uint32_t i = 0; i < LINES / 8; ++i) inputs[i] = job.input(min(lane_line + i * 8, lines - 1)) + lane_start;
@@ -55,7 +56,7 @@ __device__ void streamed_product(const Job& job) {
         for (uint32_t step = 0; step < STEPS; ++step) {
             const auto load_input = [&](uint32_t i) {
                 const uint4* from = reinterpret_cast<const uint4*>(inputs[i] + start + step * STEP);
-                return lane_line + i * 8 < lines && start + step * STEP < depth ? __ldg(from) : uint4{};
+                return start + step * STEP < depth ? __ldg(from) : uint4{};
             };
             const uint4 w = ahead[step];
             ahead[step] = load_weights(start + ROUND, step);
@@ -134,15 +135,15 @@ __device__ void tiled_product(const Job& job) {
         const uint32_t stage = slice % STAGES;
 #pragma unroll
         for (uint32_t k = 0; k < DEPTH; k += 16) {
-            const uint4 left = weight_tiles[stage].load(warp_column, k);
-            const uint4 right = weight_tiles[stage].load(warp_column + 16, k);
+            const uint4 left = weight_tiles[stage].load_b(warp_column, k);
+            const uint4 right = weight_tiles[stage].load_b(warp_column + 16, k);
 #pragma unroll
             for (uint32_t m = 0; m < WARP_LINES / 16; ++m) {
-                const uint4 input = input_tiles[stage].load(warp_line + m * 16, k);
-                mma<bf16>(sums[m][0], input, left.x, left.z);
-                mma<bf16>(sums[m][1], input, left.y, left.w);
-                mma<bf16>(sums[m][2], input, right.x, right.z);
-                mma<bf16>(sums[m][3], input, right.y, right.w);
+                const uint4 input = input_tiles[stage].load_a(warp_line + m * 16, k);
+                mma<bf16>(sums[m][0], input, left.x, left.y);
+                mma<bf16>(sums[m][1], input, left.z, left.w);
+                mma<bf16>(sums[m][2], input, right.x, right.y);
+                mma<bf16>(sums[m][3], input, right.z, right.w);
             }
         }
     }
@@ -159,12 +160,12 @@ __device__ void tiled_product(const Job& job) {
 }
 
 // Defines a Job's kernels, named NAME_LINESxCOLUMNS; src/backend/cuda/product.rs chooses among them. RESIDENT blocks
-// of each fit the registers and shared memory of an SM of sm_86.
+// of each fit the registers and shared memory of an SM of sm_86. With 0 the compiler chooses, and fits four.
 #define PRODUCT_KERNEL(NAME, Job, THREADS, RESIDENT, ...) \
     extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) NAME(const Job job) { __VA_ARGS__(job); }
 
 #define PRODUCT_KERNELS(NAME, Job)                                            \
-    PRODUCT_KERNEL(NAME##_16x8, Job, 256, 3, streamed_product<16, 8>)         \
+    PRODUCT_KERNEL(NAME##_16x8, Job, 256, 0, streamed_product<16, 8>)         \
     PRODUCT_KERNEL(NAME##_64x8, Job, 128, 2, streamed_product<64, 4>)         \
     PRODUCT_KERNEL(NAME##_64x64, Job, 128, 2, tiled_product<64, 64, 64, 3>)   \
     PRODUCT_KERNEL(NAME##_128x64, Job, 128, 2, tiled_product<128, 64, 32, 4>) \

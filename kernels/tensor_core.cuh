@@ -27,6 +27,25 @@ __device__ void mma(float (&sums)[4], uint4 a, uint32_t b_left, uint32_t b_right
 #undef MMA
 }
 
+// Four 8x8 blocks from shared memory, whose 32 rows the lanes name in order.
+__device__ inline uint4 load_matrices(uint32_t row_address) {
+    uint4 blocks;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(blocks.x), "=r"(blocks.y), "=r"(blocks.z), "=r"(blocks.w)
+                 : "r"(row_address)
+                 : "memory");
+    return blocks;
+}
+
+__device__ inline uint4 load_matrices_transposed(uint32_t row_address) {
+    uint4 blocks;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(blocks.x), "=r"(blocks.y), "=r"(blocks.z), "=r"(blocks.w)
+                 : "r"(row_address)
+                 : "memory");
+    return blocks;
+}
+
 // 16-bit numbers that one 16-byte access moves.
 constexpr uint32_t CHUNK = 8;
 
@@ -49,29 +68,20 @@ struct alignas(128) SharedTile {
                      : "memory");
     }
 
-    // The 16x16 block at (row, column), as mma's a. It is also two b: (x, z) for its first 8 rows, (y, w) for the rest.
-    __device__ uint4 load(uint32_t row, uint32_t column) const {
-        uint4 block;
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(block.x), "=r"(block.y), "=r"(block.z), "=r"(block.w)
-                     : "r"(lane_address(row, column))
-                     : "memory");
-        return block;
+    // The 16x16 block at (row, column), as mma's a. Each run of eight lanes names the rows of one 8x8 block.
+    __device__ uint4 load_a(uint32_t row, uint32_t column) const {
+        return load_matrices(address(row + lane_index() % 16, column / CHUNK + lane_index() / 16));
     }
 
-    // The same block transposed, as two b: (x, y) for its first 8 columns, (z, w) for the rest.
-    __device__ uint4 load_transposed(uint32_t row, uint32_t column) const {
-        uint4 block;
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(block.x), "=r"(block.y), "=r"(block.z), "=r"(block.w)
-                     : "r"(lane_address(row, column))
-                     : "memory");
-        return block;
+    // The same block as two b: (x, y) for its first 8 rows, (z, w) for the rest.
+    __device__ uint4 load_b(uint32_t row, uint32_t column) const {
+        const uint32_t lane = lane_index();
+        return load_matrices(address(row + lane / 16 * 8 + lane % 8, column / CHUNK + lane / 8 % 2));
     }
 
-    // Each run of eight lanes names the rows of one 8x8 block.
-    __device__ uint32_t lane_address(uint32_t row, uint32_t column) const {
-        return address(row + lane_index() % 16, column / CHUNK + lane_index() / 16);
+    // Its transpose as two b: (x, y) for its first 8 columns, (z, w) for the rest.
+    __device__ uint4 load_b_transposed(uint32_t row, uint32_t column) const {
+        return load_matrices_transposed(address(row + lane_index() % 16, column / CHUNK + lane_index() / 16));
     }
 };
 
