@@ -1,15 +1,18 @@
 //! The command line. Only this module prints.
 
+mod check;
 mod classify;
 mod evaluate;
 mod fetch;
 mod generate;
+mod inspect;
 mod progress;
 mod results;
 mod score_tables;
 mod shared;
 mod table;
 mod task_args;
+mod trie_drawing;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -37,6 +40,10 @@ enum Command {
     Classify(classify::Args),
     /// Streams the reply to one message
     Generate(generate::Args),
+    /// Draws the task's token trie
+    Inspect(inspect::Args),
+    /// Says of each text whether a schema's masks let it through to its end
+    Check(check::Args),
     /// Downloads the model ahead of its first use, and prints its folder
     Fetch,
 }
@@ -44,7 +51,7 @@ enum Command {
 /// How a command that ran to its end went.
 enum Done {
     Fine,
-    /// Some row's action is `fail`.
+    /// Some row's action is `fail`, or some text was rejected.
     WithFailures,
 }
 
@@ -53,6 +60,8 @@ fn run(cli: Cli) -> Result<Done> {
         Command::Evaluate(args) => evaluate::run(args),
         Command::Classify(args) => classify::run(args, &cli.shared),
         Command::Generate(args) => generate::run(args, &cli.shared),
+        Command::Inspect(args) => inspect::run(args, &cli.shared),
+        Command::Check(args) => check::run(args, &cli.shared),
         Command::Fetch => fetch::run(&cli.shared),
     }
 }

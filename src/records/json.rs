@@ -5,11 +5,11 @@ use std::fmt;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::text::{MAX_BYTES, excerpt, read_text};
+use super::text::{MAX_BYTES, excerpt, open_text, read_text};
 
 /// Parses one JSON value with nothing but white space around it, and no key twice in any object.
 pub fn parse_strict(text: &str) -> serde_json::Result<Value> {
@@ -73,8 +73,22 @@ pub(super) struct Row {
 }
 
 /// Streams rows, holding one line at a time. Only a failure to read is an `Err`, and it ends the stream.
-pub(super) fn rows(mut reader: impl BufRead) -> impl Iterator<Item = io::Result<Row>> {
-    let (mut number, mut line, mut broken, mut bytes) = (0, 0, false, Vec::new());
+pub(super) fn rows(reader: impl BufRead) -> impl Iterator<Item = io::Result<Row>> {
+    let objects = parsed_lines(reader, parse_row).zip(1..);
+    objects.map(|(parsed, number)| parsed.map(|(line, object)| Row { number, line, object }))
+}
+
+/// Streams the texts of a file, or of standard input for `-`, that holds one JSON string a line.
+pub fn read_strings(path: &Path) -> Result<impl Iterator<Item = Result<String>>> {
+    Ok(parsed_lines(open_text(path)?, parse_string).map(move |parsed| {
+        let (line, text) = parsed.with_context(|| format!("cannot read {}", path.display()))?;
+        text.with_context(|| format!("{}: line {line}", path.display()))
+    }))
+}
+
+/// Parses each line that is not blank, and gives its number beside it.
+fn parsed_lines<T>(mut reader: impl BufRead, parse: fn(&[u8]) -> T) -> impl Iterator<Item = io::Result<(usize, T)>> {
+    let (mut line, mut broken, mut bytes) = (0, false, Vec::new());
     std::iter::from_fn(move || {
         while !broken {
             line += 1;
@@ -86,8 +100,7 @@ pub(super) fn rows(mut reader: impl BufRead) -> impl Iterator<Item = io::Result<
                 break;
             }
             if bytes.len() > MAX_BYTES || !bytes.trim_ascii().is_empty() {
-                number += 1;
-                return Some(Ok(Row { number, line, object: parse_row(&bytes) }));
+                return Some(Ok((line, parse(&bytes))));
             }
         }
         None
@@ -102,6 +115,14 @@ fn read_line(reader: &mut impl BufRead, bytes: &mut Vec<u8>) -> io::Result<()> {
         reader.skip_until(b'\n')?;
     }
     Ok(())
+}
+
+fn parse_string(bytes: &[u8]) -> Result<String> {
+    ensure!(bytes.len() <= MAX_BYTES, "over the limit of {} MiB a line; write one text a line", MAX_BYTES >> 20);
+    serde_json::from_slice(bytes).ok().with_context(|| {
+        let found = excerpt(&String::from_utf8_lossy(bytes.trim_ascii()), 30);
+        format!(r#"found `{found}`, not a JSON string in UTF-8; quote each text, as in "{{\"urgent\":true}}""#)
+    })
 }
 
 fn parse_row(bytes: &[u8]) -> Result<Map<String, Value>, String> {

@@ -4,22 +4,29 @@
 mod support;
 
 mod bitmask;
+mod check;
 mod evaluate;
 mod gate;
+mod inspect_trie;
 mod records;
+mod schema;
 mod task;
+mod trie;
 
 fn main() {
     let suites = [
         // Back ends.
         bitmask::trials(),
         // Models and constraints.
-
+        schema::trials(),
+        trie::trials(),
         // Commands.
         records::trials(),
         task::trials(),
         gate::trials(),
         evaluate::trials(),
+        check::trials(),
+        inspect_trie::trials(),
     ];
     support::harness::run(suites.into_iter().flatten().collect());
 }
