@@ -1,5 +1,7 @@
 //! Measurements: scores, the experiment, the profile and the self-check.
 
+pub mod chart;
+
 mod assumed;
 mod compare;
 mod marking;
