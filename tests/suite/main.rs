@@ -14,6 +14,7 @@ mod task;
 mod trie;
 
 fn main() {
+    support::cuda::ensure_a_device();
     let suites = [
         // Back ends.
         bitmask::trials(),

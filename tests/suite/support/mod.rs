@@ -5,3 +5,4 @@ pub mod harness;
 pub mod models;
 
 pub mod binary;
+pub mod cuda;

@@ -1,0 +1,76 @@
+//! Gives tests a CUDA device: a real card where there is one, and otherwise the emulator.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result};
+pub use cuda_emulator::{Event, Settings};
+use cudarc::driver::{CudaContext, sys};
+
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
+/// Call first in `main`. With no real card, starts the test program afresh with the emulator on its library path,
+/// which the loader reads only at a start. Tests, and the commands that they run, then find a CUDA device either way.
+pub fn ensure_a_device() {
+    let library = test_program().with_file_name("libcuda_emulator.so");
+    fs::create_dir_all(emulator_folder()).expect("the target folder can be written");
+    match std::os::unix::fs::symlink(library, emulator_folder().join("libcuda.so")) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => panic!("cannot link the emulator: {error}"),
+        _ => {}
+    }
+    if !is_emulated() && !has_real_card() {
+        let error =
+            Command::new(test_program()).args(env::args_os().skip(1)).envs(on_emulator(&Settings::default())).exec();
+        panic!("cannot start the tests on the emulator: {error}");
+    }
+}
+
+/// Whether this process's CUDA device is the emulator. A command inherits the same device unless told otherwise.
+pub fn is_emulated() -> bool {
+    library_path().contains(&emulator_folder())
+}
+
+/// For `command.envs(..)`: the command uses the emulator, even beside a real card.
+pub fn on_emulator(settings: &Settings) -> Vec<(&'static str, OsString)> {
+    let folders = [emulator_folder()].into_iter().chain(library_path());
+    let settings = settings.environment().map(|(name, value)| (name, value.into()));
+    settings.chain([(LIBRARY_PATH, joined(folders))]).collect()
+}
+
+/// For `command.envs(..)`: the emulator is off the command's path, and a real driver shows it no card.
+pub fn without_cuda() -> Vec<(&'static str, OsString)> {
+    let folders = library_path().into_iter().filter(|folder| *folder != emulator_folder());
+    vec![(LIBRARY_PATH, joined(folders)), ("CUDA_VISIBLE_DEVICES", OsString::new())]
+}
+
+/// What the emulator wrote to [`Settings::log`], in order.
+pub fn read_log(path: &Path) -> Result<Vec<Event>> {
+    let log = fs::read_to_string(path).with_context(|| format!("the emulator left no log at {}", path.display()))?;
+    log.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+}
+
+fn has_real_card() -> bool {
+    // SAFETY: loading NVIDIA's library runs only its own initialisation.
+    let has_driver = unsafe { sys::is_culib_present() };
+    has_driver && CudaContext::device_count().is_ok_and(|count| count > 0)
+}
+
+fn test_program() -> PathBuf {
+    env::current_exe().expect("a process knows its program")
+}
+
+/// Beside the library, so that each profile links to its own.
+fn emulator_folder() -> PathBuf {
+    test_program().with_file_name("emulated-driver")
+}
+
+fn library_path() -> Vec<PathBuf> {
+    env::var_os(LIBRARY_PATH).map_or_else(Vec::new, |path| env::split_paths(&path).collect())
+}
+
+fn joined(folders: impl Iterator<Item = PathBuf>) -> OsString {
+    env::join_paths(folders).expect("the target folder's path has no colon")
+}
