@@ -47,12 +47,6 @@ struct float8 {
 
 __device__ inline float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
 
-__device__ inline float4 load4(const f16* from) {
-    const uint2 bits = *reinterpret_cast<const uint2*>(from);
-    const auto low_half = [](uint32_t pair) { return __half2float(__ushort_as_half(uint16_t(pair))); };
-    return {low_half(bits.x), low_half(bits.x >> 16), low_half(bits.y), low_half(bits.y >> 16)};
-}
-
 __device__ inline float8 load8(const float* from) { return {load4(from), load4(from + 4)}; }
 
 __device__ inline float8 load8(const bf16* from) {

@@ -160,7 +160,7 @@ __device__ void tiled_product(const Job& job) {
 }
 
 // Defines a Job's kernels, named NAME_LINESxCOLUMNS; src/backend/cuda/product.rs chooses among them. RESIDENT blocks
-// of each fit the registers and shared memory of an SM of sm_86. With 0 the compiler chooses, and fits four.
+// of each fit the registers and shared memory of an SM of sm_86. With 0 the compiler chooses, and fits three or four.
 #define PRODUCT_KERNEL(NAME, Job, THREADS, RESIDENT, ...) \
     extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) NAME(const Job job) { __VA_ARGS__(job); }
 

@@ -11,10 +11,7 @@ __device__ inline float8 rotate(float8 x, const float* angles, uint32_t j, uint3
     return {x.low * cosines - x.high * sines, x.high * cosines + x.low * sines};
 }
 
-template <class T>
-__device__ float8 load_halves(const T* from, uint32_t half) {
-    return {load4(from), load4(from + half)};
-}
+__device__ inline float8 load_halves(const float* from, uint32_t half) { return {load4(from), load4(from + half)}; }
 
 template <class T>
 __device__ void store_halves(T* to, uint32_t half, float8 x) {
@@ -26,6 +23,8 @@ struct Projection {
     const bf16* matrix;  // [outputs, depth]
     const float* bias;   // [outputs], or null
     const float* rope;   // [positions, head size]; null for values, and where norm_heads must come first
+    float* by_row;       // [rows, outputs]: the queries, and keys that wait for norm_heads; else null
+    f16* by_slot;        // [slots, outputs]: the cache; null for queries
 };
 
 struct ProjectQkv {
@@ -33,13 +32,11 @@ struct ProjectQkv {
     const Batch* batch;
     const bf16* normed;  // [rows, depth]
     Projection query, key, value;
-    float* queries;  // [rows, query_width]
-    f16* keys;       // [slots, key_width]
-    f16* values;     // [slots, key_width]
     uint32_t query_width, key_width, head_size;
 
     __device__ bool is_query(uint32_t column) const { return column < query_width; }
     __device__ bool is_value(uint32_t column) const { return column >= query_width + key_width; }
+    __device__ size_t outputs_of(uint32_t column) const { return is_query(column) ? query_width : key_width; }
 
     __device__ Projection projection_of(uint32_t column) const {
         if (is_query(column)) return query;
@@ -67,10 +64,10 @@ struct ProjectQkv {
         if (projection.bias) sums = sums + load_halves(projection.bias + output, half);
         if (projection.rope)
             sums = rotate(sums, projection.rope + size_t(row.position) * head_size, output & (head_size - 1), half);
-        if (is_query(column)) {
-            store_halves(queries + size_t(line) * query_width + output, half, sums);
+        if (projection.by_row) {
+            store_halves(projection.by_row + line * outputs_of(column) + output, half, sums);
         } else {
-            store_halves((is_value(column) ? values : keys) + size_t(row.slot) * key_width + output, half, sums);
+            store_halves(projection.by_slot + row.slot * outputs_of(column) + output, half, sums);
         }
     }
 };
@@ -82,22 +79,11 @@ struct HeadNorm {
     float epsilon;
 };
 
-// Normalises and rotates one head in place. The whole warp must call; a lane takes the same eight dimensions as above.
-template <class T>
-__device__ void norm_head(T* head, HeadNorm norm, const float* angles, uint32_t head_size) {
-    if (!norm.gains) return;
-    const uint32_t j = lane_index() * 4, half = head_size / 2;
-    const float8 x = j < half ? load_halves(head + j, half) : float8{};
-    const float scale = rsqrtf(sum_across(dot(x.low, x.low) + dot(x.high, x.high)) / head_size + norm.epsilon);
-    if (j >= half) return;
-    const float8 gains = load_halves(norm.gains + j, half);
-    store_halves(head + j, half, rotate({x.low * scale * gains.low, x.high * scale * gains.high}, angles, j, half));
-}
-
 // Qwen3's q = RoPE(Norm(q)) and k = RoPE(Norm(k)), after the product. The norm needs a whole head, and the product
 // spreads a head over many blocks.
-// Launch:   grid (rows, ceil((query heads + key heads) / 4)), block 128. One warp for each head.
-// Requires: the job that the product ran, with no rope on the projections that have a norm.
+// Launch:   grid (rows, ceil((query heads + key heads) / 4)), block 128. A warp takes a head, and a lane takes
+//           eight dimensions as above.
+// Requires: the job that the product ran, in which a projection that has a norm has by_row and no rope.
 // Bound by: launch latency for few rows, else L2 bandwidth: each query and key is read and written once.
 extern "C" __global__ void __launch_bounds__(128)
     norm_heads(const ProjectQkv job, const HeadNorm query_norm, const HeadNorm key_norm,
@@ -105,12 +91,22 @@ extern "C" __global__ void __launch_bounds__(128)
 {
     const uint32_t line = blockIdx.x, column = (blockIdx.y * 4 + warp_index()) * job.head_size;
     if (line >= job.batch->rows.count || job.is_value(column)) return;
+    const HeadNorm norm = job.is_query(column) ? query_norm : key_norm;
+    if (!norm.gains) return;
+    const Projection projection = job.projection_of(column);
+    const uint32_t j = lane_index() * 4, half = job.head_size / 2, output = job.output_of(column) + j;
+    float* raw = projection.by_row + line * job.outputs_of(column) + output;
+
+    float8 x = j < half ? load_halves(raw, half) : float8{};
+    const float scale = rsqrtf(sum_across(dot(x.low, x.low) + dot(x.high, x.high)) / job.head_size + norm.epsilon);
+    if (j >= half) return;
     const Row row = job.batch->rows[line];
-    const float* angles = rope + size_t(row.position) * job.head_size;
-    const uint32_t output = job.output_of(column);
-    if (job.is_query(column)) {
-        norm_head(job.queries + size_t(line) * job.query_width + output, query_norm, angles, job.head_size);
+    const float8 gains = load_halves(norm.gains + j, half);
+    x = {x.low * scale * gains.low, x.high * scale * gains.high};
+    x = rotate(x, rope + size_t(row.position) * job.head_size, j, half);
+    if (projection.by_slot) {
+        store_halves(projection.by_slot + row.slot * job.outputs_of(column) + output, half, x);
     } else {
-        norm_head(job.keys + size_t(row.slot) * job.key_width + output, key_norm, angles, job.head_size);
+        store_halves(raw, half, x);
     }
 }

@@ -14,11 +14,11 @@ __device__ inline uint32_t fragment_column() { return lane_index() % 4 * 2; }
 // a is {top left, bottom left, top right, bottom right}; sums is {two in the top block, two in the bottom block}.
 template <class T>
 __device__ void mma(float (&sums)[4], uint4 a, uint32_t b_left, uint32_t b_right) {
-#define MMA(TYPE)                                                    \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE       \
-        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_left), "r"(b_right))
+#define MMA(TYPE)                                                             \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE       \
+                 ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_left), "r"(b_right))
     if constexpr (std::is_same_v<T, bf16>) {
         MMA("bf16");
     } else {

@@ -28,6 +28,9 @@ const MAX_SPLITS: usize = 64;
 /// The masked argmax slices a mask until it has this many blocks an SM, or a slice has one word for each lane.
 const ARGMAX_BLOCKS_AN_SM: usize = 6;
 
+/// The widest keys that can have a head norm: twice those of any Qwen3.
+const MAX_RAW_KEY_WIDTH: usize = 2048;
+
 /// Memory that kernels pass among their own blocks, or to the next launch.
 pub struct Scratch {
     partials: Memory<f32>,
@@ -35,6 +38,7 @@ pub struct Scratch {
     /// An `argmax::Tally` for each read.
     tallies: Memory<[u64; 2]>,
     head_scores: Memory<f32>,
+    raw_keys: Memory<f32>,
 }
 
 impl Scratch {
@@ -46,7 +50,17 @@ impl Scratch {
             arrivals: Memory::zeroed(device, attention_blocks)?,
             tallies: Memory::zeroed(device, limits.reads)?,
             head_scores: Memory::uninitialized(device, limits.whole_head_reads * score_columns)?,
+            raw_keys: Memory::uninitialized(device, limits.rows * MAX_RAW_KEY_WIDTH)?,
         })
+    }
+
+    /// Where keys wait for their head norm, so that they are rounded to f16 only once.
+    pub fn raw_keys(&self, width: usize) -> Result<Address> {
+        ensure!(
+            width <= MAX_RAW_KEY_WIDTH,
+            "the model's normed keys are {width} wide, but CUDA takes up to {MAX_RAW_KEY_WIDTH}; pass --device cpu"
+        );
+        Ok(self.raw_keys.address())
     }
 }
 

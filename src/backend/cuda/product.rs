@@ -7,7 +7,7 @@ use super::kernels::{Argument, parameters};
 use super::memory::{Address, Memory, NULL};
 use super::staged::{Lines, Staged};
 use super::{Buffer, Cache, Cuda, Weight};
-use crate::backend::{Projection, Qkv};
+use crate::backend::{Extent, Projection, Qkv};
 
 const JOBS: [&str; 4] = ["add_linear", "head_scores", "project_qkv", "swiglu"];
 
@@ -68,15 +68,12 @@ parameters! {
     struct AddLinear { shape: Shape, activations: Address, matrix: Address, x: Address }
     struct Swiglu { shape: Shape, normed: Address, gate: Address, up: Address, gated: Address }
     struct HeadScores { shape: Shape, batch: Address, normed: Address, head: Address, scores: Address, vocabulary: u32 }
-    struct ProjectionOperands { matrix: Address, bias: Address, rope: Address }
+    struct ProjectionOperands { matrix: Address, bias: Address, rope: Address, by_row: Address, by_slot: Address }
     struct ProjectQkv {
         shape: Shape,
         batch: Address,
         normed: Address,
         projections: [ProjectionOperands; 3],
-        queries: Address,
-        keys: Address,
-        values: Address,
         query_width: u32,
         key_width: u32,
         head_size: u32,
@@ -166,27 +163,26 @@ impl Cuda {
     ) -> Result<()> {
         let heads = cache.shape.heads;
         let (query_width, key_width) = (heads.query_width(), heads.key_value_width());
-        let operands = |projection: &Projection<Self>, outputs, rope| {
+        let operands = |projection: &Projection<Self>, outputs, rope, [by_row, by_slot]: [Address; 2]| {
             projection.weight.check_shape(outputs, normed.width)?;
             let bias = projection.bias.as_ref().map_or(Ok(NULL), |bias| bias.address_as_vector(outputs))?;
             let rope = if projection.head_norm.is_some() { NULL } else { rope };
-            anyhow::Ok(ProjectionOperands { matrix: projection.weight.address(), bias, rope })
+            anyhow::Ok(ProjectionOperands { matrix: projection.weight.address(), bias, rope, by_row, by_slot })
         };
+        let [keys, values] = cache.layer(layer)?;
+        let raw_keys = if key.head_norm.is_some() { batch.scratch.raw_keys(key_width)? } else { NULL };
         let projections = [
-            operands(query, query_width, rope.address())?,
-            operands(key, key_width, rope.address())?,
-            operands(value, key_width, NULL)?,
+            operands(query, query_width, rope.address(), [queries.address(), NULL])?,
+            operands(key, key_width, rope.address(), [raw_keys, keys])?,
+            operands(value, key_width, NULL, [NULL, values])?,
         ];
         queries.check_width(query_width)?;
-        let ([keys, values], lines) = (cache.layer(layer)?, batch.lines_of(normed, queries)?);
+        let lines = batch.lines(normed, Extent::Rows).and(batch.lines(queries, Extent::Rows))?;
         let job = |shape| ProjectQkv {
             shape,
             batch: batch.address(),
             normed: normed.address(),
             projections,
-            queries: queries.address(),
-            keys,
-            values,
             query_width: query_width as u32,
             key_width: key_width as u32,
             head_size: heads.size as u32,
