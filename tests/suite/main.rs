@@ -8,6 +8,7 @@ mod check;
 mod evaluate;
 mod gate;
 mod inspect_trie;
+mod kernels;
 mod records;
 mod schema;
 mod task;
@@ -18,6 +19,7 @@ fn main() {
     let suites = [
         // Back ends.
         bitmask::trials(),
+        kernels::trials(),
         // Models and constraints.
         schema::trials(),
         trie::trials(),

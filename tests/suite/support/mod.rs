@@ -2,6 +2,8 @@
 
 #[macro_use]
 pub mod harness;
+#[macro_use]
+pub mod backends;
 pub mod models;
 
 pub mod binary;

@@ -1,0 +1,12 @@
+//! Every operation of every back end, against a plain reference that shares no code with them.
+
+mod attention;
+mod cpu;
+mod head;
+mod launches;
+mod linear;
+mod reference;
+mod rig;
+mod sequences;
+
+tests![; linear::trials(), attention::trials(), head::trials(), launches::trials(), cpu::trials()];
