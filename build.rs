@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Output};
-use std::{env, fs};
+use std::time::UNIX_EPOCH;
+use std::{env, fs, io};
 
 /// Machine code for the A100, RTX 3090, RTX 4090 and H100, and PTX, which the driver compiles for any later card.
 const TARGETS: &str = "sm_80,sm_86,sm_89,sm_90,compute_80";
@@ -30,9 +31,8 @@ fn main() -> ExitCode {
 fn find_nvcc() -> Option<PathBuf> {
     println!("cargo::rerun-if-env-changed=NVCC");
     println!("cargo::rerun-if-env-changed=CUDA_HOME");
-    // Cargo takes a missing path for one that always changes, so the folder has to exist to be watched. PATH is not
-    // watched: it differs between a shell and an editor, and each would undo the other's build.
-    if fs::create_dir_all(INSTALLED).is_ok() {
+    // PATH is not watched: it differs between a shell and an editor, and each would undo the other's build.
+    if Path::new(INSTALLED).exists() || create_unchanged(INSTALLED).is_ok() {
         println!("cargo::rerun-if-changed={INSTALLED}");
     }
     if let Some(named) = env::var_os("NVCC").filter(|name| !name.is_empty()) {
@@ -43,6 +43,12 @@ fn find_nvcc() -> Option<PathBuf> {
     let installed = Path::new(INSTALLED).join("bin").canonicalize().ok();
     let folders = home.into_iter().chain(env::split_paths(&path)).chain(installed);
     folders.map(|folder| folder.join(format!("nvcc{}", env::consts::EXE_SUFFIX))).find(|nvcc| nvcc.is_file())
+}
+
+/// Cargo takes a path for changed if it is missing, or newer than this script's start.
+fn create_unchanged(folder: &str) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::File::open(folder)?.set_modified(UNIX_EPOCH)
 }
 
 fn compile(nvcc: &Path) -> Result<()> {

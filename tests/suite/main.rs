@@ -5,6 +5,7 @@ mod support;
 
 mod bitmask;
 mod check;
+mod cuda;
 mod evaluate;
 mod gate;
 mod inspect_trie;
@@ -20,6 +21,7 @@ fn main() {
         // Back ends.
         bitmask::trials(),
         kernels::trials(),
+        cuda::trials(),
         // Models and constraints.
         schema::trials(),
         trie::trials(),

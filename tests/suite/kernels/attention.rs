@@ -20,7 +20,7 @@ tests![; on_every_backend!(
 
 const SMALL: Design = Design::plain(64, [6, 2, 64]);
 
-fn prefill_then_decode<B: Backend>(backend: &B, design: Design, rows: u32) -> Result<()> {
+pub fn prefill_then_decode<B: Backend>(backend: &B, design: Design, rows: u32) -> Result<()> {
     let mut layer = Layer::new(backend, design)?;
     let (mut sequence, _) = layer.prefill(&run_of(0..rows), rows as usize)?;
     for tokens in [500..501, 501..503, 503..508] {

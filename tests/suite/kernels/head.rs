@@ -54,7 +54,7 @@ pub fn masks(vocabulary: usize) -> Vec<Bitmask> {
     sets.map(|ids| Bitmask::new(vocabulary, ids)).into()
 }
 
-fn check_picks<B: Backend>(backend: &B, vocabulary: usize, width: usize, count: usize) -> Result<()> {
+pub fn check_picks<B: Backend>(backend: &B, vocabulary: usize, width: usize, count: usize) -> Result<()> {
     let (head, normed, masks) =
         (Matrix::weights(1, vocabulary, width), Matrix::inputs(2, count, width), masks(vocabulary));
     let reads: Vec<_> = masks.iter().cycle().zip(FORMS.into_iter().cycle()).take(count).collect();

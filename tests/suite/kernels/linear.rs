@@ -80,7 +80,7 @@ fn rms_norm_matches_the_reference<B: Backend>(backend: &B) -> Result<()> {
 }
 
 /// Runs the first rows of one input, for each of `row_counts`, which end with the largest.
-fn check_add_linear<B: Backend>(backend: &B, outputs: usize, inputs: usize, row_counts: &[usize]) -> Result<()> {
+pub fn check_add_linear<B: Backend>(backend: &B, outputs: usize, inputs: usize, row_counts: &[usize]) -> Result<()> {
     let most = row_counts[row_counts.len() - 1];
     let (matrix, values) = (Matrix::weights(1, outputs, inputs), Matrix::inputs(2, most, inputs));
     let residual = seeded(3, most * outputs, 4.0);
@@ -109,7 +109,7 @@ fn add_linear_matches_at_real_widths<B: Backend>(backend: &B) -> Result<()> {
     check_add_linear(backend, 896, 4864, &[1, 17])
 }
 
-fn check_swiglu<B: Backend>(backend: &B, [gate, up]: [Matrix; 2], row_counts: &[usize]) -> Result<()> {
+pub fn check_swiglu<B: Backend>(backend: &B, [gate, up]: [Matrix; 2], row_counts: &[usize]) -> Result<()> {
     let (outputs, inputs, most) = (gate.rows(), gate.columns, row_counts[row_counts.len() - 1]);
     let values = Matrix::inputs(3, most, inputs);
     let products = gate.times(&values).into_iter().zip(up.times(&values));
@@ -126,7 +126,7 @@ fn check_swiglu<B: Backend>(backend: &B, [gate, up]: [Matrix; 2], row_counts: &[
     Ok(())
 }
 
-fn gate_and_up(outputs: usize, inputs: usize) -> [Matrix; 2] {
+pub fn gate_and_up(outputs: usize, inputs: usize) -> [Matrix; 2] {
     [1, 2].map(|seed| Matrix::weights(seed, outputs, inputs))
 }
 

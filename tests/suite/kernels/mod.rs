@@ -2,6 +2,7 @@
 
 mod attention;
 mod cpu;
+mod cuda;
 mod head;
 mod launches;
 mod linear;
@@ -9,4 +10,4 @@ mod reference;
 mod rig;
 mod sequences;
 
-tests![; linear::trials(), attention::trials(), head::trials(), launches::trials(), cpu::trials()];
+tests![; linear::trials(), attention::trials(), head::trials(), launches::trials(), cpu::trials(), cuda::trials()];

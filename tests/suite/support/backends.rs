@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use trieage::backend::cpu::{Cpu, Isa};
+use trieage::backend::cuda::{Cuda, kernels_built};
 
 use super::harness::Skipped;
 
@@ -13,6 +14,14 @@ pub fn cpu(isa: Isa) -> Result<Cpu> {
         bail!(Skipped("this processor lacks the instruction set"));
     }
     Cpu::new(THREADS, isa)
+}
+
+/// A real card where there is one, and otherwise the emulator.
+pub fn cuda() -> Result<Cuda> {
+    if kernels_built().is_none() {
+        bail!(Skipped("built without nvcc; run scripts/install-nvcc"));
+    }
+    Cuda::open()
 }
 
 /// The trials `::portable`, `::avx2` and `::avx512` for each function `fn(&Cpu) -> Result<()>`.
@@ -30,7 +39,10 @@ macro_rules! on_every_cpu_path {
 
 /// A trial on each back end for each function `fn<B: Backend>(&B) -> Result<()>`.
 macro_rules! on_every_backend {
-    ($($test:ident),* $(,)?) => {
-        on_every_cpu_path!($($test),*)
-    };
+    ($($test:ident),* $(,)?) => {{
+        let mut trials = on_every_cpu_path!($($test),*);
+        $(let name = concat!(module_path!(), "::", stringify!($test), "::cuda");
+        trials.push($crate::support::harness::trial(name, || $test(&$crate::support::backends::cuda()?)));)*
+        trials
+    }};
 }
