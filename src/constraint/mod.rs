@@ -2,6 +2,7 @@
 
 mod field;
 mod graph;
+mod keywords;
 mod masks;
 mod pieces;
 mod schema;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 /// The types that have endlessly many values. An integer is a `number` too.
-pub const OPEN_TYPES: [&str; 5] = ["string", "integer", "number", "array", "object"];
+const OPEN_TYPES: [&str; 5] = ["string", "integer", "number", "array", "object"];
 
 /// Some values by name, and every value of some types.
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct ValueSet {
 }
 
 impl ValueSet {
-    /// The first of each run of equal values is kept.
+    /// Of equal values the first is kept.
     pub fn of(values: impl IntoIterator<Item = Value>) -> Self {
         let mut seen = HashSet::new();
         let listed = values.into_iter().filter(|value| seen.insert(canonical(value))).collect();
