@@ -3,6 +3,8 @@
 use anyhow::Result;
 
 use super::cpu::{Cpu, Isa};
+use super::cuda::{self, Cuda};
+use super::{Backend, Description};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum DeviceKind {
@@ -24,17 +26,29 @@ pub struct DeviceChoice {
 
 pub enum Device {
     Cpu(Cpu),
+    Cuda(Cuda),
 }
 
 impl DeviceChoice {
+    pub fn takes_cuda(&self) -> bool {
+        self.kind == DeviceKind::Cuda || (self.kind == DeviceKind::Auto && cuda::card_is_present())
+    }
+
     /// Never falls back: a card that cannot be used is an error, so that nobody lands on the CPU by accident.
     pub fn open(&self) -> Result<Device> {
-        match self.kind {
-            DeviceKind::Cuda => anyhow::bail!("this build has no CUDA back end"),
-            DeviceKind::Auto | DeviceKind::Cpu => {
-                let threads = self.threads.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
-                Cpu::new(threads, self.isa.unwrap_or_else(Isa::best)).map(Device::Cpu)
-            }
+        if self.takes_cuda() {
+            return Ok(Device::Cuda(Cuda::open()?));
+        }
+        let threads = self.threads.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
+        Ok(Device::Cpu(Cpu::new(threads, self.isa.unwrap_or_else(Isa::best))?))
+    }
+}
+
+impl Device {
+    pub fn describe(&self) -> Description {
+        match self {
+            Self::Cpu(cpu) => cpu.describe(),
+            Self::Cuda(cuda) => cuda.describe(),
         }
     }
 }

@@ -1,24 +1,111 @@
-//! `trieage inspect`: draws a task's trie.
+//! `trieage inspect`: draws a task's trie, or traces one ticket through it.
 
-use std::io::Write;
+use std::collections::HashMap;
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
 use trieage::constraint::Trie;
-use trieage::model::open_tokenizer;
+use trieage::engine::Engine;
+use trieage::engine::decode::{Answer, Finish};
+use trieage::model::{Tokenizer, open_tokenizer};
+use trieage::records::printable;
+use trieage::task::{Classifier, Decode, Options};
 
+use super::table::percent;
 use super::task_args::TaskArgs;
-use super::{Done, Shared, progress, trie_drawing};
+use super::trie_drawing::{draw, token_label};
+use super::{Done, Shared, progress};
+
+/// Of a wider fork, the most probable tokens are shown.
+const SHOWN_AT_A_FORK: usize = 10;
+const MAX_DUMP_BYTES: usize = 2 << 30;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Traces this ticket through the trie, fork by fork
+    #[arg(long, allow_hyphen_values = true)]
+    text: Option<String>,
+
+    /// Writes the traced prompt and answer to a new file: `token_ids`, and the `logits` after each
+    #[arg(long, value_name = "FILE.safetensors", requires = "text")]
+    dump: Option<PathBuf>,
+
     #[command(flatten)]
     task: TaskArgs,
 }
 
 pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     let task = args.task.or_built_in()?;
-    let (config, tokenizer) = open_tokenizer(shared.model(), &progress::downloads())?;
-    let trie = Trie::build(&task.fields, &tokenizer, config.vocabulary)?;
-    write!(std::io::stdout(), "{}", trie_drawing::draw(&trie, &tokenizer))?;
+    let Some(text) = args.text else {
+        let (config, tokenizer) = open_tokenizer(shared.model(), &progress::downloads())?;
+        write!(stdout(), "{}", draw(&Trie::build(&task.fields, &tokenizer, config.vocabulary)?, &tokenizer))?;
+        return Ok(Done::Fine);
+    };
+    if let Some(path) = &args.dump {
+        ensure!(!path.exists(), "{} exists; name another file for --dump, or remove it", path.display());
+    }
+
+    let (checkpoint, engine) = shared.load()?;
+    let mut classifier = Classifier::new(engine, &checkpoint, task)?;
+    let options = Options { decode: Decode::Greedy, probabilities: true, unmasked_choices: true, ..Options::default() };
+    let result = classifier.classify(&text, &options)?;
+    if let Finish::Error(cause) = result.answer.finish {
+        bail!(cause);
+    }
+    let Classifier { engine, prepared, .. } = &mut classifier;
+    let (shared_tokens, own_tokens) = (prepared.frame.prefix(), prepared.frame.rest(&text)?.tokens);
+    if let Some(path) = &args.dump {
+        dump(path, engine, &[shared_tokens, &own_tokens].concat(), &result.answer.tokens)?;
+    }
+
+    let mut out = stdout().lock();
+    writeln!(out, "{}", draw(&prepared.trie, &prepared.tokenizer))?;
+    writeln!(out, "prompt: {} tokens computed once, then {} for this ticket", shared_tokens.len(), own_tokens.len())?;
+    trace(&mut out, &result.answer, &prepared.tokenizer)?;
     Ok(Done::Fine)
+}
+
+fn trace(out: &mut impl Write, answer: &Answer, tokenizer: &Tokenizer) -> Result<()> {
+    let text = |tokens: &[u32]| printable(&String::from_utf8_lossy(&tokenizer.decode(tokens))).into_owned();
+    for (number, fork) in (1..).zip(&answer.forks) {
+        writeln!(out, "\nfork {number}, after {}", text(&answer.tokens[..fork.at]))?;
+        let mut allowed = fork.allowed.clone();
+        allowed.sort_by(|a, b| b.1.total_cmp(&a.1));
+        for &(token, probability) in allowed.iter().take(SHOWN_AT_A_FORK) {
+            let mark = if token == answer.tokens[fork.at] { '>' } else { ' ' };
+            writeln!(out, "  {mark} {:>6}  {}", percent(probability), token_label(token, tokenizer))?;
+        }
+        if allowed.len() > SHOWN_AT_A_FORK {
+            writeln!(out, "    and {} less probable tokens", allowed.len() - SHOWN_AT_A_FORK)?;
+        }
+        if let Some(wanted) = fork.unmasked {
+            let effect = if wanted == answer.tokens[fork.at] { "the same" } else { "which the mask forbids" };
+            writeln!(out, "  the free model wanted {}, {effect}", token_label(wanted, tokenizer))?;
+        }
+    }
+    let (tokens, forks, passes) = (answer.tokens.len(), answer.forks.len(), answer.passes);
+    writeln!(out, "\nanswer: {}", text(&answer.tokens))?;
+    Ok(writeln!(out, "{tokens} tokens, {forks} chosen and {} forced, in {passes} passes", tokens - forks)?)
+}
+
+fn dump(path: &Path, engine: &mut Engine, prompt: &[u32], answer: &[u32]) -> Result<()> {
+    let (tokens, vocabulary) = ([prompt, answer].concat(), engine.capacity().limits.vocabulary);
+    ensure!(
+        tokens.len() * vocabulary * size_of::<f32>() <= MAX_DUMP_BYTES,
+        "the logits of {} tokens would take over {} GiB; dump a shorter ticket or prompt",
+        tokens.len(),
+        MAX_DUMP_BYTES >> 30
+    );
+    let logits = engine.logits(&tokens)?.concat();
+    let ids: Vec<i64> = tokens.iter().copied().map(i64::from).collect();
+    let tensors = [
+        ("token_ids", TensorView::new(Dtype::I64, vec![ids.len()], bytemuck::cast_slice(&ids))?),
+        ("logits", TensorView::new(Dtype::F32, vec![ids.len(), vocabulary], bytemuck::cast_slice(&logits))?),
+    ];
+    let metadata = HashMap::from([("prompt_tokens".into(), prompt.len().to_string())]);
+    safetensors::serialize_to_file(tensors, Some(metadata), path)
+        .with_context(|| format!("cannot write {}", path.display()))
 }

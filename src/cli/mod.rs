@@ -2,6 +2,7 @@
 
 mod check;
 mod classify;
+mod doctor;
 mod evaluate;
 mod fetch;
 mod generate;
@@ -46,6 +47,8 @@ enum Command {
     Check(check::Args),
     /// Downloads the model ahead of its first use, and prints its folder
     Fetch,
+    /// Names the device, and checks its kernels against the CPU
+    Doctor,
 }
 
 /// How a command that ran to its end went.
@@ -62,6 +65,7 @@ fn run(cli: Cli) -> Result<Done> {
         Command::Generate(args) => generate::run(args, &cli.shared),
         Command::Inspect(args) => inspect::run(args, &cli.shared),
         Command::Check(args) => check::run(args, &cli.shared),
+        Command::Doctor => doctor::run(&cli.shared),
         Command::Fetch => fetch::run(&cli.shared),
     }
 }

@@ -27,6 +27,7 @@ impl Capacity {
         // Enough rows for the matrix products to be bound by arithmetic. More would only overflow a CPU's caches.
         let (rows, spans) = match device {
             Device::Cpu(_) => (512, 64),
+            Device::Cuda(_) => (2048, 256),
         };
         let entry_bytes = config.layers * 2 * config.heads.key_value_width() * size_of::<half::f16>();
         let affordable = CACHE_BUDGET / entry_bytes;

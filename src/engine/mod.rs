@@ -102,11 +102,11 @@ impl Engine {
         Ok(self.compute(&Sequence::default(), Step::chain(tokens))?.0)
     }
 
-    /// The head's every score after each of `tokens`, from index `first` on.
-    pub fn logits(&mut self, tokens: &[u32], first: usize) -> Result<Vec<Vec<f32>>> {
+    /// The head's every score after each of `tokens`.
+    pub fn logits(&mut self, tokens: &[u32]) -> Result<Vec<Vec<f32>>> {
         let width = self.capacity.limits.vocabulary;
         let whole_head = self.mask(&Bitmask::new(width, 0..width as u32))?;
-        let questions = (first..tokens.len()).map(|index| Question::new(index + 1, whole_head, true)).collect();
+        let questions = (0..tokens.len()).map(|index| Question::new(index + 1, whole_head, true)).collect();
         let (_, picks) = self.compute(&Sequence::default(), Step { questions, ..Step::chain(tokens) })?;
         Ok(picks.into_iter().map(|pick| pick.scores).collect())
     }

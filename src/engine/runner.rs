@@ -39,6 +39,7 @@ pub(super) fn load(
 ) -> Result<Box<dyn Runner>> {
     Ok(match device {
         Device::Cpu(cpu) => Box::new(Loaded::new(cpu, config, weights, capacity)?),
+        Device::Cuda(cuda) => Box::new(Loaded::new(cuda, config, weights, capacity)?),
     })
 }
 

@@ -4,6 +4,7 @@ pub mod chart;
 
 mod assumed;
 mod compare;
+pub mod doctor;
 mod marking;
 mod score;
 mod statistics;

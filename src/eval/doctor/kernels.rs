@@ -1,0 +1,185 @@
+//! Runs each operation on seeded inputs, on a device and on the portable CPU path.
+
+use anyhow::Result;
+use half::bf16;
+
+use super::{Check, open_cpu, root_mean_square, worst};
+use crate::backend::cpu::Isa;
+use crate::backend::{
+    Backend, Batch, Bitmask, CacheShape, Device, Element, Extent, HEAD_SIZES, Heads, Launch, Limits, Norm, PAGE_SLOTS,
+    Pick, Projection, Qkv, Read, Row, Scoring, Span, Tensor,
+};
+
+/// With the widths below, these reach each form of the matrix product.
+const ROW_COUNTS: [usize; 5] = [1, 8, 40, 300, 1100];
+/// Attention's work grows with the square of the rows.
+const MOST_ATTENTION_ROWS: usize = 300;
+const INPUTS: usize = 256;
+const OUTPUTS: usize = 896;
+const VOCABULARY: usize = 5003;
+const READS: usize = 40;
+
+/// Two steps of bf16, which is what most operations write.
+const TOLERANCE: f64 = 1.0 / 64.0;
+
+const LIMITS: Limits = Limits {
+    rows: 1100,
+    spans: 1,
+    listed_pages: 1100usize.div_ceil(PAGE_SLOTS),
+    subtree_ends: 1,
+    reads: READS,
+    whole_head_reads: READS,
+    scores: READS * VOCABULARY,
+    vocabulary: VOCABULARY,
+};
+
+/// Each operation's name, and its output at each row count.
+type Outputs = Vec<(String, Vec<Vec<f32>>)>;
+
+pub fn check_kernels(device: &Device) -> Result<Vec<Check>> {
+    let outputs = |device: &Device| match device {
+        Device::Cpu(cpu) => Probe::new(cpu)?.outputs(),
+        Device::Cuda(cuda) => Probe::new(cuda)?.outputs(),
+    };
+    let pairs = outputs(device)?.into_iter().zip(outputs(&open_cpu(Isa::Portable)?)?);
+    let checks = pairs.map(|((name, got), (_, want))| {
+        let error = worst(got.iter().zip(&want).map(|(got, want)| relative_error(got, want)));
+        Check { name, error, tolerance: TOLERANCE }
+    });
+    Ok(checks.collect())
+}
+
+fn relative_error(got: &[f32], want: &[f32]) -> f64 {
+    let typical = root_mean_square(want.iter().copied());
+    let errors = got.iter().zip(want).map(|(got, want)| f64::from(got - want) / (f64::from(want.abs()) + typical));
+    if got.len() == want.len() { worst(errors) } else { f64::NAN }
+}
+
+struct Probe<'a, B: Backend> {
+    b: &'a B,
+    staged: B::Staged,
+    random: fastrand::Rng,
+}
+
+impl<'a, B: Backend> Probe<'a, B> {
+    fn new(b: &'a B) -> Result<Self> {
+        Ok(Self { b, staged: b.staged(&LIMITS)?, random: fastrand::Rng::with_seed(1) })
+    }
+
+    fn outputs(mut self) -> Result<Outputs> {
+        let b = self.b;
+        let (table, norm) = (self.weight(VOCABULARY, INPUTS)?, self.norm(INPUTS)?);
+        let (gate, up) = (self.weight(OUTPUTS, INPUTS)?, self.weight(OUTPUTS, INPUTS)?);
+        let (x, input) = (self.filled(Extent::Rows, |value| value)?, self.filled(Extent::Rows, bf16::from_f32)?);
+        let mut outputs = vec![
+            self.each_size("embed", INPUTS, LIMITS.rows, |out, batch| b.embed(out, &table, batch))?,
+            self.each_size("rms_norm", INPUTS, LIMITS.rows, |out, batch| b.rms_norm(out, &x, &norm, batch))?,
+            self.each_size("add_linear", OUTPUTS, LIMITS.rows, |out, batch| b.add_linear(out, &input, &up, batch))?,
+            self.each_size("swiglu", OUTPUTS, LIMITS.rows, |out, batch| b.swiglu(out, &input, &gate, &up, batch))?,
+        ];
+        for size in HEAD_SIZES {
+            outputs.push(self.attention(Heads { query: 7, key_value: 1, size }, &input)?);
+        }
+        outputs.push(self.pick("masked argmax, fused", Scoring::AllowedRows, &table)?);
+        outputs.push(self.pick("masked argmax, whole head", Scoring::WholeHead, &table)?);
+        Ok(outputs)
+    }
+
+    /// Queries and the cache are in the back end's own form, so they are judged by what attention makes of them.
+    fn attention(&mut self, heads: Heads, input: &B::Buffer<bf16>) -> Result<(String, Vec<Vec<f32>>)> {
+        let b = self.b;
+        let mut projection = |outputs, normed: bool| -> Result<Projection<B>> {
+            let (weight, bias) = (self.weight(outputs, INPUTS)?, b.vector(&self.values(outputs))?);
+            Ok(Projection { weight, bias: Some(bias), head_norm: normed.then(|| self.norm(heads.size)).transpose()? })
+        };
+        // As in the models: Qwen3 has the wider heads, and normalises them.
+        let qkv = Qkv {
+            query: projection(heads.query_width(), heads.size == 128)?,
+            key: projection(heads.key_value_width(), heads.size == 128)?,
+            value: projection(heads.key_value_width(), false)?,
+        };
+        let rope = b.vector(&self.values(MOST_ATTENTION_ROWS * heads.size))?;
+        let mut cache = b.cache(&CacheShape { layers: 1, heads, pages: LIMITS.listed_pages })?;
+        let mut queries = b.buffer(&LIMITS, Extent::Rows, heads.query_width())?;
+        let name = format!("project_qkv and attend, head size {}", heads.size);
+        self.each_size(&name, heads.query_width(), MOST_ATTENTION_ROWS, |attended, batch| {
+            b.project_qkv(&mut queries, &mut cache, 0, input, &qkv, &rope, batch)?;
+            b.attend(attended, &queries, &cache, 0, batch)
+        })
+    }
+
+    /// The output is the allowed scores, then the score of the id that was picked, so that near-ties do no harm.
+    fn pick(&mut self, name: &str, scoring: Scoring, head: &B::Weight) -> Result<(String, Vec<Vec<f32>>)> {
+        let (b, normed) = (self.b, self.filled(Extent::Reads, bf16::from_f32)?);
+        let allowed = Bitmask::new(VOCABULARY, (0..VOCABULARY as u32).rev().step_by(97));
+        let read = Read { row: 0, mask: b.add_mask(&mut self.staged, &allowed)?, scoring, with_scores: true };
+        let with_winner = |pick: Pick| {
+            let winner = allowed.ids().zip(&pick.scores).find(|(id, _)| Ok(*id) == pick.id);
+            let winning_score = winner.map_or(f32::NAN, |(_, &score)| score);
+            pick.scores.into_iter().chain([winning_score])
+        };
+        let outputs = [1, READS].map(|reads| {
+            let batch = Batch { reads: vec![read; reads], ..chain(1) };
+            let outcome = b.run(&mut self.staged, &batch, Launch::Direct, &mut |batch| b.pick(&normed, head, batch))?;
+            Ok(outcome.picks.into_iter().flat_map(with_winner).collect())
+        });
+        Ok((name.into(), outputs.into_iter().collect::<Result<_>>()?))
+    }
+
+    /// What `operation` makes of a buffer of zeros, at each row count up to `most_rows`.
+    fn each_size<T: Element + Into<f32>>(
+        &mut self,
+        name: &str,
+        width: usize,
+        most_rows: usize,
+        mut operation: impl FnMut(&mut B::Buffer<T>, &B::Staged) -> Result<()>,
+    ) -> Result<(String, Vec<Vec<f32>>)> {
+        let mut buffer = self.b.buffer(&LIMITS, Extent::Rows, width)?;
+        let outputs = ROW_COUNTS.into_iter().filter(|&rows| rows <= most_rows).map(|rows| {
+            self.b.upload(&mut buffer, &vec![T::zeroed(); rows * width])?;
+            self.b.run(&mut self.staged, &chain(rows), Launch::Direct, &mut |batch| operation(&mut buffer, batch))?;
+            Ok(self.b.download(&buffer, rows)?.into_iter().map(T::into).collect())
+        });
+        Ok((name.into(), outputs.collect::<Result<_>>()?))
+    }
+
+    /// Uniform in -1..1.
+    fn values(&mut self, count: usize) -> Vec<f32> {
+        (0..count).map(|_| 2.0 * self.random.f32() - 1.0).collect()
+    }
+
+    fn weight(&mut self, outputs: usize, inputs: usize) -> Result<B::Weight> {
+        let values: Vec<_> = self.values(outputs * inputs).iter().map(|value| bf16::from_f32(value / 4.0)).collect();
+        self.b.weight(&Tensor::from_bf16(outputs, inputs, &values))
+    }
+
+    fn norm(&mut self, width: usize) -> Result<Norm<B>> {
+        Ok(Norm { gains: self.b.vector(&self.values(width))?, epsilon: 1e-6 })
+    }
+
+    fn filled<T: Element>(&mut self, extent: Extent, convert: fn(f32) -> T) -> Result<B::Buffer<T>> {
+        let lines = if extent == Extent::Rows { LIMITS.rows } else { LIMITS.reads };
+        let values: Vec<T> = self.values(lines * INPUTS).into_iter().map(convert).collect();
+        let mut buffer = self.b.buffer(&LIMITS, extent, INPUTS)?;
+        self.b.upload(&mut buffer, &values)?;
+        Ok(buffer)
+    }
+}
+
+/// One new sequence of `rows` tokens.
+fn chain(rows: usize) -> Batch {
+    let count = rows as u32;
+    Batch {
+        rows: (0..count).map(|row| Row { token: row * 37 % VOCABULARY as u32, position: row, slot: row }).collect(),
+        spans: vec![Span {
+            first_row: 0,
+            rows: count,
+            first_entry: 0,
+            first_page: 0,
+            trunk: count,
+            first_subtree_end: 0,
+        }],
+        pages: (0..rows.div_ceil(PAGE_SLOTS) as u32).collect(),
+        ..Batch::default()
+    }
+}
