@@ -76,7 +76,7 @@ pub fn main() -> ExitCode {
         Ok(Done::WithFailures) => ExitCode::from(3),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", trieage::records::printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -58,7 +58,7 @@ fn named(rates: &Rates<Share>) -> Vec<(String, Share)> {
 }
 
 /// Form and meaning, each with its count and its 95% interval.
-pub fn rates(runs: &[Run]) -> String {
+fn rates(runs: &[Run]) -> String {
     let header = once("").chain(runs.iter().flat_map(|(name, _)| [name, "count", "95% interval"]));
     let mut rows: Vec<_> = named(&runs[0].1.rates).into_iter().map(|(name, _)| vec![name]).collect();
     for (_, scores) in runs {

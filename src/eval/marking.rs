@@ -142,7 +142,7 @@ impl Entry<'_> {
             ensure!(
                 labelled == answered,
                 "line {}: the result with id {} answers another text than the labelled ticket with that id, on line \
-                 {} of the labels; classify the labelled file itself",
+                 {} of the labels; the text was edited or the ids differ, so classify the labelled file",
                 result.line,
                 result.id,
                 self.ticket.line

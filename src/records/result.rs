@@ -72,6 +72,7 @@ pub enum FinishReason {
     #[serde(alias = "tool_calls", alias = "function_call")]
     Stop,
     Length,
+    #[serde(alias = "abort")]
     Error,
     /// Only other engines' replies end this way.
     ContentFilter,

@@ -89,13 +89,8 @@ fn completion_reply(row: &Value) -> Result<Reply> {
         (None, Value::Array(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
         (None, content) => text_of(content, "content")?,
     };
-    let finish = finish_reason(&choice["finish_reason"]);
-    Ok(Reply {
-        text,
-        error: finish.as_ref().err().map(Error::to_string),
-        finish: finish.unwrap_or(FinishReason::Error),
-        refusal: given(&message["refusal"]).map(plain),
-    })
+    let refusal = given(&message["refusal"]).map(plain);
+    Ok(Reply { refusal, ..Reply::new(text, finish_reason(&choice["finish_reason"])?) })
 }
 
 fn finish_reason(value: &Value) -> Result<FinishReason> {

@@ -13,7 +13,7 @@ use crate::records::{Ticket, parse_strict, read_json, read_text, read_tickets, t
 /// The name of the built-in task.
 pub const BUILT_IN: &str = "tickets";
 
-const VERSION: u64 = 1;
+const VERSION: u32 = 1;
 
 const BUILT_IN_TASK: &str = include_str!("../../data/tickets/task.json");
 const BUILT_IN_TICKETS: [(&str, &str); 2] = [
@@ -61,8 +61,8 @@ impl TaskFile {
         ensure!(json.get("properties").is_none(), "this is a JSON Schema, not a task file; give it with --schema");
         // The version comes first, because another version's keys would be refused as unknown.
         match json.as_object_mut().and_then(|keys| keys.shift_remove("version")) {
-            Some(version) if version == VERSION => Ok(serde_json::from_value(json)?),
-            Some(version) => bail!("\"version\" is {version}, but this program reads task files of version {VERSION}"),
+            Some(version) if version.as_f64() == Some(VERSION.into()) => Ok(serde_json::from_value(json)?),
+            Some(version) => bail!("\"version\" is {version}, but this program reads only \"version\": {VERSION}"),
             None => bail!("there is no \"version\"; a task file is {{\"version\": {VERSION}, \"schema\": …}}"),
         }
     }

@@ -170,6 +170,7 @@ fn rows_that_cannot_be_paired_or_read_are_errors() -> Result<()> {
         (changed(results.clone(), "id", json!(1)), "duplicate id 1"),
         (changed(results.clone(), "text_hash", json!(text_hash("ticket 1"))), "another text"),
         (changed(results.clone(), "finish_reason", json!("done")), "finish_reason"),
+        (vec![results[0].clone(), json!({"response": {"choices": [{"finish_reason": "STOP"}]}})], "\"STOP\""),
         (vec![results[0].clone(), labels[1].clone()], "neither \"raw\""),
     ];
     for (results, cause) in bad_results {

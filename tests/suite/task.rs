@@ -63,8 +63,9 @@ fn a_bad_task_file_is_refused_with_the_cause() -> Result<()> {
     folder.write_rows("labels.jsonl", &[json!({"text": "one", "label": {"queue": "a"}})])?;
     let evaluate = |task| folder.run(["evaluate", "-", "--labels", "labels.jsonl", "--task", task]);
     let cases = [
-        ("version", json!(2), "version 1"),
+        ("version", json!(2), "only \"version\": 1"),
         ("exampels", json!([]), "unknown field `exampels`"),
+        ("\x1b[2J", json!(1), r"unknown field `\u{1b}[2J`"),
         ("properties", json!({}), "--schema"),
         ("schema", json!("absent.json"), "cannot open absent.json"),
         ("prompt", json!("labels.jsonl"), "prompt_file"),
