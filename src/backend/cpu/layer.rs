@@ -9,7 +9,7 @@ use super::cache::Cache;
 use super::memory::Buffer;
 use super::pool::Pool;
 use super::product::{Blocks, multiply};
-use super::simd::Simd;
+use super::simd::{Simd, map_lanes, round_to_bf16};
 use super::weight::{PANEL, Weight};
 use crate::backend::{Norm, Qkv, Row, WIDTH_MULTIPLE};
 
@@ -86,9 +86,7 @@ pub fn swiglu<S: Simd>(simd: S, pool: &Pool, gated: &mut Buffer<bf16>, normed: &
                 simd.store(gates, simd.mul(simd.div(gate, simd.add(simd.splat(1.0), decay)), simd.load(ups)));
             }
             // SAFETY: each block of each row comes once.
-            for (gated, &value) in unsafe { gated.part(row, block * PANEL, PANEL) }.iter_mut().zip(&*gates) {
-                *gated = round_to_bf16(value);
-            }
+            map_lanes(unsafe { gated.part(row, block * PANEL, PANEL) }, gates, round_to_bf16);
         },
     );
 }
@@ -186,10 +184,3 @@ fn inverse_rms<S: Simd>(simd: S, x: &[f32], epsilon: f32) -> f32 {
     (simd.sum_lanes(simd.add(simd.add(a, b), simd.add(c, d))) / x.len() as f32 + epsilon).sqrt().recip()
 }
 
-/// To nearest, ties to even. Unlike [`bf16::from_f32`] it has no branch, so a loop of it is vectorised.
-#[inline(always)]
-pub fn round_to_bf16(value: f32) -> bf16 {
-    let bits = value.to_bits();
-    let rounded = if value.is_nan() { f32::NAN.to_bits() } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
-    bf16::from_bits((rounded >> 16) as u16)
-}

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::pool::lock;
+use super::pool::{Pool, lock};
 use crate::backend::Extent;
 
 pub const CACHE_LINE: usize = 64;
@@ -66,27 +66,46 @@ impl<T: Pod> DerefMut for Array<T> {
 /// Cuts arrays from large mappings, so that matrices smaller than a huge page get huge pages and waste none.
 #[derive(Default)]
 pub struct Arena {
-    unused: Mutex<Option<Array<u8>>>,
+    /// What is left of the last mapping, and how many bytes at its start are committed.
+    unused: Mutex<Option<(Array<u8>, usize)>>,
 }
 
 impl Arena {
     const MAPPING: usize = 128 * HUGE_PAGE;
+    /// Bounds the memory that is committed before it is asked for.
+    const MOST_PAGES_AHEAD: usize = 8;
 
-    pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Array<T>> {
+    /// Zeroed memory that is about to be written in full.
+    pub fn take<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Array<T>> {
         if len >= Self::MAPPING / size_of::<T>() {
             return Array::zeroed(len, Paging::Huge);
         }
         let bytes = (len * size_of::<T>()).next_multiple_of(CACHE_LINE);
         let mut guard = lock(&self.unused);
-        let unused = match &mut *guard {
-            Some(unused) if unused.len >= bytes => unused,
-            spent => spent.insert(Array::zeroed(Self::MAPPING, Paging::Huge)?),
+        let (unused, committed) = match &mut *guard {
+            Some(state) if state.0.len >= bytes => state,
+            spent => spent.insert((Array::zeroed(Self::MAPPING, Paging::Huge)?, 0)),
         };
+        if *committed < bytes {
+            let round = pool.threads().min(Self::MOST_PAGES_AHEAD) * HUGE_PAGE;
+            let end = unused.len.min(*committed + (bytes - *committed).next_multiple_of(round));
+            commit(pool, &mut unused[*committed..end]);
+            *committed = end;
+        }
         let array = Array { map: Arc::clone(&unused.map), offset: unused.offset, len, item: PhantomData };
-        unused.offset += bytes;
-        unused.len -= bytes;
+        (unused.offset, unused.len, *committed) = (unused.offset + bytes, unused.len - bytes, *committed - bytes);
         Ok(array)
     }
+}
+
+/// The system clears a huge page on its first write. Here each thread takes its own, where threads that fill one
+/// small matrix would all wait for the same page.
+fn commit(pool: &Pool, zeros: &mut [u8]) {
+    let (pages, zeros) = (zeros.len() / HUGE_PAGE, Disjoint::new(zeros));
+    pool.split(pages, 1, |page| {
+        // SAFETY: each page is claimed once. The write is volatile because it changes no value.
+        unsafe { zeros.part(page.start * HUGE_PAGE..page.end * HUGE_PAGE).as_mut_ptr().write_volatile(0) }
+    });
 }
 
 /// Keeps scratch on the stack from straddling cache lines.

@@ -8,6 +8,7 @@ mod head;
 mod isa;
 mod layer;
 mod memory;
+mod path;
 mod pool;
 mod product;
 mod simd;
@@ -25,7 +26,7 @@ use super::{
 use cache::Cache;
 pub use isa::Isa;
 use layer::QkvTargets;
-use memory::{Arena, Buffer};
+use memory::{Arena, Array, Buffer, Paging};
 use pool::Pool;
 use simd::{AnySimd, with_simd};
 use staged::Staged;
@@ -75,7 +76,7 @@ impl Backend for Cpu {
     }
 
     fn weight(&self, tensor: &Tensor) -> Result<Weight> {
-        Weight::pack(&self.pool, &self.arena, tensor)
+        with_simd!(self.simd, simd => Weight::pack(simd, &self.pool, &self.arena, tensor))
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -87,7 +88,7 @@ impl Backend for Cpu {
             Extent::Rows => limits.rows,
             Extent::Reads => limits.reads,
         };
-        Ok(Buffer { values: self.arena.zeroed(lines.saturating_mul(width))?, extent, width })
+        Ok(Buffer { values: Array::zeroed(lines.saturating_mul(width), Paging::Huge)?, extent, width })
     }
 
     fn cache(&self, shape: &CacheShape) -> Result<Cache> {

@@ -91,7 +91,7 @@ fn add_panel<S: Simd>(simd: S, sums: &mut [Sums], input: &[Pair], panel: &[Step]
     for chunk in 0..chunks {
         let steps = share(depth, chunks, chunk);
         let following = if steps.end < depth { &panel[steps.end..] } else { next };
-        let mut ahead = Prefetcher::new::<S>(following, rows, tiles);
+        let mut ahead = Prefetcher { address: following.as_ptr().cast(), stride: CACHE_LINE.div_ceil(tiles) };
         for tile in 0..tiles {
             let rows = share(rows, tiles, tile);
             with_const!(rows.len(), R in [1, 2, 3, 4, 5, 6] => {
@@ -188,10 +188,6 @@ struct Prefetcher {
 }
 
 impl Prefetcher {
-    fn new<S: Simd>(chunk: &[Step], _rows: usize, tiles: usize) -> Self {
-        Self { address: chunk.as_ptr().cast(), stride: CACHE_LINE.div_ceil(tiles) }
-    }
-
     #[inline(always)]
     fn advance<S: Simd>(&mut self, simd: S, lines: usize) {
         for _ in 0..lines {

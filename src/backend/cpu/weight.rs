@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::memory::{Arena, Array, CACHE_LINE, Disjoint};
 use super::pool::Pool;
-use super::simd::Pair;
+use super::simd::{Pair, Simd};
 use crate::backend::{Tensor, WIDTH_MULTIPLE};
 
 /// The outputs in a panel.
@@ -23,21 +23,21 @@ pub struct Weight {
 }
 
 impl Weight {
-    pub(super) fn pack(pool: &Pool, arena: &Arena, tensor: &Tensor) -> Result<Self> {
+    pub(super) fn pack<S: Simd>(simd: S, pool: &Pool, arena: &Arena, tensor: &Tensor) -> Result<Self> {
         let (outputs, inputs) = (tensor.rows, tensor.columns);
         ensure!(
             outputs > 0 && inputs > 0 && inputs.is_multiple_of(WIDTH_MULTIPLE),
             "a matrix is [{outputs}, {inputs}], but needs rows and a width that is a multiple of {WIDTH_MULTIPLE}"
         );
         let (panels, depth, row_bytes) = (outputs.div_ceil(PANEL), inputs / 2, tensor.bytes.len() / outputs);
-        let mut steps = arena.zeroed(panels * depth)?;
+        let mut steps = arena.take(pool, panels * depth)?;
         let packed = Disjoint::new(&mut steps);
         pool.split(panels, 1, |claimed| {
             let (panel, first) = (claimed.start, claimed.start * PANEL);
             let rows = PANEL.min(outputs - first);
             let source = Tensor { rows, bytes: &tensor.bytes[first * row_bytes..][..rows * row_bytes], ..*tensor };
             // SAFETY: each panel is claimed once.
-            transpose(unsafe { packed.part(panel * depth..(panel + 1) * depth) }, source.to_bf16().as_chunks().0);
+            transpose(simd, unsafe { packed.part(panel * depth..(panel + 1) * depth) }, source.to_bf16().as_chunks().0);
         });
         Ok(Self { steps, outputs, inputs })
     }
@@ -58,14 +58,20 @@ impl Weight {
     }
 }
 
-/// `panel[step][row] = rows[row][step]`, a cache line of each row at a time.
-fn transpose(panel: &mut [Step], rows: &[Pair]) {
-    const PAIRS: usize = CACHE_LINE / size_of::<Pair>();
+/// `panel[step][row] = rows[row][step]`, in squares of a cache line by a cache line.
+fn transpose<S: Simd>(simd: S, panel: &mut [Step], rows: &[Pair]) {
+    const SIDE: usize = CACHE_LINE / size_of::<Pair>();
     let depth = panel.len();
-    for (block, steps) in panel.as_chunks_mut::<PAIRS>().0.iter_mut().enumerate() {
-        for (lane, row) in (0..PANEL).zip(rows.chunks_exact(depth)) {
-            for (step, &pair) in steps.iter_mut().zip(&row[block * PAIRS..][..PAIRS]) {
-                step[lane] = pair;
+    for (band, rows) in rows.chunks(SIDE * depth).enumerate() {
+        // The processor does not foresee so many short streams, so the next band is fetched as one long one.
+        let mut ahead = rows.as_ptr_range().end;
+        for (square, steps) in panel.as_chunks_mut::<SIDE>().0.iter_mut().enumerate() {
+            for (lane, row) in (band * SIDE..PANEL).zip(rows.chunks_exact(depth)) {
+                simd.prefetch(ahead.cast());
+                ahead = ahead.wrapping_add(SIDE);
+                for (step, &pair) in steps.iter_mut().zip(&row[square * SIDE..][..SIDE]) {
+                    step[lane] = pair;
+                }
             }
         }
     }

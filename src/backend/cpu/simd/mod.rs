@@ -17,6 +17,7 @@ use half::{bf16, f16};
 #[cfg(target_arch = "x86_64")]
 use self::{avx2::Avx2, avx512::Avx512};
 use super::Isa;
+use crate::backend::WIDTH_MULTIPLE;
 use portable::Portable;
 pub use tile::{TILE_ROWS, Tile, share, tile_vectors};
 
@@ -112,6 +113,24 @@ fn widen<'a>(pairs: &[Pair], room: &'a mut [[f32; 2]]) -> &'a [[f32; 2]] {
 #[inline(always)]
 fn to_f32(value: bf16) -> f32 {
     f32::from_bits(u32::from(value.to_bits()) << 16)
+}
+
+/// To nearest, ties to even. Unlike [`bf16::from_f32`] it has no branch, so a loop of it is vectorised.
+#[inline(always)]
+pub fn round_to_bf16(value: f32) -> bf16 {
+    let bits = value.to_bits();
+    let rounded = if value.is_nan() { f32::NAN.to_bits() } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
+    bf16::from_bits((rounded >> 16) as u16)
+}
+
+/// `to[i] = map(from[i])`, in runs whose fixed length lets the compiler make each a few whole vectors.
+#[inline(always)]
+pub fn map_lanes<T>(to: &mut [T], from: &[f32], map: impl Fn(f32) -> T) {
+    for (to, from) in to.as_chunks_mut::<WIDTH_MULTIPLE>().0.iter_mut().zip(from.as_chunks::<WIDTH_MULTIPLE>().0) {
+        for (to, &from) in to.iter_mut().zip(from) {
+            *to = map(from);
+        }
+    }
 }
 
 /// The instruction set chosen at run time.
