@@ -183,4 +183,3 @@ fn inverse_rms<S: Simd>(simd: S, x: &[f32], epsilon: f32) -> f32 {
     let [a, b, c, d] = squares;
     (simd.sum_lanes(simd.add(simd.add(a, b), simd.add(c, d))) / x.len() as f32 + epsilon).sqrt().recip()
 }
-

@@ -43,4 +43,3 @@ impl Iterator for Branch<'_> {
         None
     }
 }
-
