@@ -1,5 +1,6 @@
 //! A checkpoint on disk or on the hub, and the forward pass over it.
 
+mod bpe;
 mod cache;
 mod chat;
 mod checkpoint;

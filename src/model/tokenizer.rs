@@ -1,72 +1,22 @@
 //! Text to token ids and back, for byte-level BPE vocabularies.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tokenizers::EncodeOptions;
-use tokenizers::models::bpe::{BPE, BpeConfig, Vocab};
-use tokenizers::normalizers::NFC;
-use tokenizers::pipeline::{Model, Normalizer, PostProcessor, PreTokenizer};
-use tokenizers::vocab::AddedVocabulary;
+use anyhow::{Context, Result, bail, ensure};
 
+use super::bpe::{AddedToken, Encoder, TokenizerFile};
 use super::json::read_json;
 
-const SUPPORTED: &str = "use a model with a tokenizer like that of Qwen, SmolLM2 or Llama 3";
-
 pub struct Tokenizer {
-    /// Knows no added token, so that no text can spell one.
-    plain: tokenizers::Tokenizer,
+    encoder: Encoder,
     /// By id; empty where an id has no token.
     token_bytes: Vec<Vec<u8>>,
     added: BTreeMap<u32, AddedToken>,
     /// The bytes that UTF-8 can hold and the vocabulary cannot.
     missing_bytes: Vec<u8>,
     stop_ids: Vec<u32>,
-}
-
-/// A marker such as `<|im_end|>` or `<tool_call>`, which only a chat template or the model may write.
-#[derive(Deserialize)]
-pub(super) struct AddedToken {
-    pub id: u32,
-    pub content: String,
-    #[serde(default)]
-    pub lstrip: bool,
-    #[serde(default)]
-    pub rstrip: bool,
-}
-
-/// What is read of `tokenizer.json`. Truncation, padding and the post-processor (a second BOS) are left out.
-#[derive(Deserialize)]
-struct TokenizerFile {
-    version: String,
-    #[serde(default)]
-    added_tokens: Vec<AddedToken>,
-    #[serde(default)]
-    normalizer: Value,
-    #[serde(default)]
-    pre_tokenizer: Value,
-    model: BpeFile,
-}
-
-#[derive(Deserialize)]
-struct BpeFile {
-    vocab: Vocab,
-    merges: Vec<Merge>,
-    #[serde(default)]
-    ignore_merges: bool,
-    #[serde(default)]
-    byte_level: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Merge {
-    Spaced(String),
-    Pair(String, String),
 }
 
 impl Tokenizer {
@@ -76,7 +26,6 @@ impl Tokenizer {
     }
 
     fn build(file: TokenizerFile, vocabulary: usize) -> Result<Self> {
-        let (normalizers, pre_tokenizer) = (normalizers(&file.normalizer)?, pre_tokenizer(&file)?);
         let token_bytes = token_bytes(&file, vocabulary)?;
         let mut has_token = [false; 256];
         for bytes in token_bytes.iter().filter(|bytes| bytes.len() == 1) {
@@ -84,31 +33,14 @@ impl Tokenizer {
         }
         let missing_bytes = (0..=0xBF).chain(0xC2..=0xF4).filter(|&byte| !has_token[usize::from(byte)]).collect();
 
-        let mut bpe = BpeConfig::default();
-        bpe.byte_level = true;
-        bpe.ignore_merges = file.model.ignore_merges;
-        bpe.vocab = file.model.vocab;
-        bpe.merges = file.model.merges.into_iter().map(Merge::into_pair).collect::<Result<_>>()?;
-        let plain = tokenizers::Tokenizer::from_parts(
-            AddedVocabulary::new(),
-            normalizers,
-            None,
-            pre_tokenizer,
-            Model::BPE(BPE::from_config(bpe).map_err(anyhow::Error::from_boxed)?),
-            PostProcessor::default(),
-            None,
-            BTreeMap::new(),
-            None,
-            None,
-        );
-        let added = file.added_tokens.into_iter().filter(|token| !token.content.is_empty());
-        let added = added.map(|token| (token.id, token)).collect();
-        Ok(Self { plain, token_bytes, added, missing_bytes, stop_ids: Vec::new() })
+        let added = file.added_tokens.iter().filter(|token| !token.content.is_empty());
+        let added = added.map(|token| (token.id, token.clone())).collect();
+        Ok(Self { encoder: Encoder::start(file)?, token_bytes, added, missing_bytes, stop_ids: Vec::new() })
     }
 
     pub(super) fn with_stop_ids(mut self, mut ids: Vec<u32>) -> Result<Self> {
         ids.retain(|&id| self.bytes(id).is_some());
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         ids.retain(|&id| seen.insert(id));
         ensure!(!ids.is_empty(), "no token of the vocabulary ends an answer; set eos_token_id in config.json");
         self.stop_ids = ids;
@@ -118,11 +50,7 @@ impl Tokenizer {
     /// Encodes plain text: no added token comes out, whatever the text spells. A character that the vocabulary cannot
     /// spell is read as U+FFFD, so that its neighbours do not run together.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let mut tokens = Vec::new();
-        self.plain
-            .encode_into(&self.spellable(text), &EncodeOptions::no_specials(), &mut tokens)
-            .map_err(|error| anyhow!("cannot tokenise the text: {error}"))?;
-        let ids: Vec<u32> = tokens.into_iter().map(u32::from).collect();
+        let ids = self.encoder.encode(&self.spellable(text))?;
         if let Some(token) = ids.iter().find_map(|id| self.added.get(id)) {
             bail!("this vocabulary can spell {:?} only as a control token; take it out of the text", token.content);
         }
@@ -166,45 +94,6 @@ impl Tokenizer {
     pub(super) fn added_tokens(&self) -> impl Iterator<Item = &AddedToken> {
         self.added.values()
     }
-}
-
-impl Merge {
-    fn into_pair(self) -> Result<(String, String)> {
-        match self {
-            Self::Pair(left, right) => Ok((left, right)),
-            Self::Spaced(mut left) => {
-                let space = left.find(' ').with_context(|| format!("the merge {left:?} is not two tokens"))?;
-                let right = left.split_off(space + 1);
-                left.pop();
-                Ok((left, right))
-            }
-        }
-    }
-}
-
-fn normalizers(setting: &Value) -> Result<Vec<Normalizer>> {
-    match setting["type"].as_str() {
-        None => Ok(Vec::new()),
-        Some("Sequence") if setting["normalizers"] == json!([]) => Ok(Vec::new()),
-        Some("NFC") => Ok(vec![Normalizer::NFC(NFC)]),
-        Some(other) => bail!("the normalizer {other:?} is not supported; {SUPPORTED}"),
-    }
-}
-
-/// Loads the pre-tokeniser around a vocabulary of one token. Given the whole file, the library's loader would parse
-/// and print the vocabulary twice more.
-fn pre_tokenizer(file: &TokenizerFile) -> Result<PreTokenizer> {
-    let mut document = json!({
-        "version": file.version,
-        "pre_tokenizer": file.pre_tokenizer,
-        "model": {"type": "BPE", "byte_level": file.model.byte_level, "merges": []},
-    });
-    tokenizers::canonicalize_value(&mut document)?;
-    ensure!(document["model"]["byte_level"] == true, "the tokenizer is not byte-level BPE; {SUPPORTED}");
-    ensure!(document["piece_normalizer"].is_null(), "add_prefix_space is not supported; {SUPPORTED}");
-    document["model"]["vocab"] = json!({"a": 0});
-    let loaded = tokenizers::from_json(&document.to_string());
-    Ok(loaded.map_err(|error| anyhow!("pre_tokenizer: {error}; {SUPPORTED}"))?.get_pre_tokenizer().clone())
 }
 
 fn token_bytes(file: &TokenizerFile, vocabulary: usize) -> Result<Vec<Vec<u8>>> {

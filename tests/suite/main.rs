@@ -5,14 +5,17 @@ mod support;
 
 mod bitmask;
 mod check;
+mod checkpoint;
 mod cuda;
 mod evaluate;
+mod fetch;
 mod gate;
 mod inspect_trie;
 mod kernels;
 mod records;
 mod schema;
 mod task;
+mod tokenizer;
 mod trie;
 
 fn main() {
@@ -25,6 +28,8 @@ fn main() {
         // Models and constraints.
         schema::trials(),
         trie::trials(),
+        checkpoint::trials(),
+        tokenizer::trials(),
         // Commands.
         records::trials(),
         task::trials(),
@@ -32,6 +37,7 @@ fn main() {
         evaluate::trials(),
         check::trials(),
         inspect_trie::trials(),
+        fetch::trials(),
     ];
     support::harness::run(suites.into_iter().flatten().collect());
 }

@@ -4,6 +4,7 @@
 pub mod harness;
 #[macro_use]
 pub mod backends;
+pub mod hub;
 pub mod models;
 
 pub mod binary;
