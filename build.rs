@@ -76,6 +76,7 @@ fn compile(nvcc: &Path) -> Result<()> {
     fs::write(out.join("ptxas.log"), compiled.stderr)?;
 
     println!("cargo::rustc-cfg=cuda_kernels");
+    println!("cargo::rustc-env=TRIEAGE_NVCC={}", nvcc.display());
     println!("cargo::rustc-env=TRIEAGE_NVCC_VERSION={version}");
     println!("cargo::rustc-env=TRIEAGE_CUDA_TARGETS={}", TARGETS.replace(',', ", "));
     Ok(())

@@ -7,6 +7,7 @@ mod bitmask;
 mod check;
 mod checkpoint;
 mod cuda;
+mod emulator;
 mod evaluate;
 mod fetch;
 mod gate;
@@ -20,11 +21,13 @@ mod trie;
 
 fn main() {
     support::cuda::ensure_a_device();
+    emulator::play_if_asked();
     let suites = [
         // Back ends.
         bitmask::trials(),
         kernels::trials(),
         cuda::trials(),
+        emulator::trials(),
         // Models and constraints.
         schema::trials(),
         trie::trials(),

@@ -31,7 +31,8 @@ fn the_log_has_every_event_in_order() -> Result<()> {
         traffic: None,
     });
     let set_up = [allocate(128, false), allocate(1024, false), allocate(1024, false), allocate(128, true)];
-    let fill = [Event::Fill { bytes: 128 }, Event::Copy { bytes: 1024, direction: Direction::ToDevice }, Event::Synchronize];
+    let fill =
+        [Event::Fill { bytes: 128 }, Event::Copy { bytes: 1024, direction: Direction::ToDevice }, Event::Synchronize];
     let replay = [Event::GraphLaunch, Event::GraphLaunch, launch.clone(), launch];
     let fetch = [Event::Copy { bytes: 128, direction: Direction::ToHost }, Event::Synchronize];
     let free = [128, 1024, 1024, 128].map(|bytes| Event::Free { bytes });
@@ -44,7 +45,9 @@ fn traffic_shows_bank_conflicts_and_scattered_loads() -> Result<()> {
     // At a stride of 8 words each lane has a sector to itself, and 8 lanes share each of 4 banks: 7 more turns, twice.
     for (broken, global_sectors, bank_conflicts) in [(false, 4, 0), (true, 32, 14)] {
         let log = log_of(&Scene { broken, ..strided() }, true)?;
-        let Some(Event::Launch(run)) = log.iter().find(|event| matches!(event, Event::Launch(_))) else { bail!("no launch") };
+        let Some(Event::Launch(run)) = log.iter().find(|event| matches!(event, Event::Launch(_))) else {
+            bail!("no launch")
+        };
         assert_eq!(run.traffic, Some(Traffic { global_loads: 1, global_sectors, shared_accesses: 2, bank_conflicts }));
     }
     Ok(())

@@ -108,7 +108,12 @@ fn blocks_run_in_an_order_that_the_seed_decides() -> Result<()> {
 fn injected_failures_come_as_the_drivers_error_codes() -> Result<()> {
     let (scene, healthy) = (Scene::of("global_overrun"), Settings::default);
     // The scene allocates 3,072 bytes and waits twice.
-    scene.output(&Settings { memory_bytes: Some(3072), lost_after: Some(2), compute_capability: Some(80), ..healthy() })?;
+    scene.output(&Settings {
+        memory_bytes: Some(3072),
+        lost_after: Some(2),
+        compute_capability: Some(80),
+        ..healthy()
+    })?;
     for (settings, code) in [
         (Settings { driver_version: Some(11080), ..healthy() }, "UNSUPPORTED_PTX_VERSION"),
         (Settings { no_device: true, ..healthy() }, "NO_DEVICE"),

@@ -68,7 +68,10 @@ fn float_instructions_match_rust() -> Result<()> {
         for (row, (want, roundings)) in want.into_iter().enumerate() {
             let got = f32::from_bits(output[32 * row + lane]);
             let is_near = want.is_finite() && (got - want).abs() <= roundings * f32::EPSILON * want.abs();
-            assert!(got == want || is_near || got.is_nan() && want.is_nan(), "row {row} of {a} and {b}: got {got}, want {want}");
+            assert!(
+                got == want || is_near || got.is_nan() && want.is_nan(),
+                "row {row} of {a} and {b}: got {got}, want {want}"
+            );
         }
     }
     Ok(())

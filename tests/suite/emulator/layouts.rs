@@ -34,7 +34,8 @@ fn mma_follows_cutes_layouts() -> Result<()> {
     let to_bf16: fn(f32) -> u16 = |value| bf16::from_f32(value).to_bits();
     for (kernel, narrow) in [("mma_bf16", to_bf16), ("mma_f16", |value| f16::from_f32(value).to_bits())] {
         let registers = |matrix: &[f32], layout| -> Vec<u32> {
-            let half = |word: usize, high: usize| narrow(matrix[offset(layout, word % 32 + 32 * (word / 32 * 2 + high))]);
+            let half =
+                |word: usize, high: usize| narrow(matrix[offset(layout, word % 32 + 32 * (word / 32 * 2 + high))]);
             (0..matrix.len() / 2).map(|word| u32::from(half(word, 0)) | u32::from(half(word, 1)) << 16).collect()
         };
         let sums = (0..128).map(|index| c[offset(C, index)].to_bits()).collect();

@@ -44,7 +44,16 @@ pub enum Host {
 impl Scene {
     pub fn of(kernel: &str) -> Self {
         let (kernel, input) = (kernel.into(), (0..256).collect());
-        Self { kernel, broken: false, blocks: 1, threads: 64, dynamic_shared_bytes: 0, input, output_words: 256, host: Host::Launches }
+        Self {
+            kernel,
+            broken: false,
+            blocks: 1,
+            threads: 64,
+            dynamic_shared_bytes: 0,
+            input,
+            output_words: 256,
+            host: Host::Launches,
+        }
     }
 
     pub fn run(&self, settings: &Settings) -> Result<Run> {
@@ -71,7 +80,8 @@ impl Scene {
         }
         let (output, input) = (stream.alloc_zeros::<u32>(self.output_words)?, stream.clone_htod(&self.input)?);
         // SAFETY: both are memory of the emulator's, which checks what the kernel does and hands out zeroed pages.
-        let (fresh, mut pinned) = unsafe { (stream.alloc::<u32>(256)?, context.alloc_pinned_with_flags(self.output_words, 0)?) };
+        let (fresh, mut pinned) =
+            unsafe { (stream.alloc::<u32>(256)?, context.alloc_pinned_with_flags(self.output_words, 0)?) };
         stream.synchronize()?;
 
         let (grid_dim, block_dim, broken) = ((self.blocks, 1, 1), (self.threads, 1, 1), u32::from(self.broken));

@@ -42,19 +42,10 @@ fn check_alignment(addresses: &Lanes<u64>, mask: Mask, bytes: usize) -> Result<(
     }
 }
 
-/// Runs `access` for each lane, and blames an error on that lane.
-macro_rules! for_lanes {
-    ($lane:ident in $mask:expr => $access:expr) => {
-        for $lane in lanes($mask) {
-            $access.map_err(|problem| Fault::new($lane, problem))?;
-        }
-    };
-}
-
-fn stack(warp: &mut Warp, lane: usize, offset: u64, bytes: usize) -> Result<&mut [Option<u8>], String> {
+fn stack(warp: &mut Warp, lane: usize, offset: u64, bytes: usize) -> Result<&mut [Option<u8>], Fault> {
     let size = warp.local.len() / LANES;
     let place = warp.local[lane * size..][..size].get_mut(offset as usize..).and_then(|rest| rest.get_mut(..bytes));
-    place.ok_or_else(|| format!("out of bounds: {bytes} bytes at {offset} in local memory of {size}"))
+    place.ok_or_else(|| Fault::new(lane, format!("out of bounds: {bytes} bytes at {offset} in local memory of {size}")))
 }
 
 impl Block<'_> {
@@ -87,19 +78,18 @@ impl Block<'_> {
         match space {
             Space::Global => {
                 self.count_global_load(addresses, mask, N * mask.count_ones() as usize);
-                for_lanes!(lane in mask => self.global.read(addresses[lane], N, ordering).map(|bytes| values[lane].copy_from_slice(&bytes[..N])));
+                self.global.read_lanes(addresses, mask, ordering, &mut values)?;
                 if ordering == Ordering::Strong {
                     lanes(mask).for_each(|lane| self.global.blocks.acquire(addresses[lane]));
                 }
             }
             Space::Shared => {
                 self.count_shared_access(addresses, mask, N);
-                let first = warp.index * LANES;
-                for_lanes!(lane in mask => self.shared.read(addresses[lane] as usize, first + lane).map(|bytes| values[lane] = bytes));
+                self.shared.read(warp.index, addresses, mask, &mut values)?;
             }
             Space::Local => {
                 for lane in lanes(mask) {
-                    let bytes = stack(warp, lane, addresses[lane], N).map_err(|problem| Fault::new(lane, problem))?;
+                    let bytes = stack(warp, lane, addresses[lane], N)?;
                     for (value, byte) in values[lane].iter_mut().zip(bytes) {
                         *value = byte.ok_or_else(|| Fault::new(lane, "read of unwritten local memory"))?;
                     }
@@ -128,7 +118,11 @@ impl Block<'_> {
         check_alignment(addresses, mask, N)?;
         match space {
             Space::Global => {
-                for_lanes!(lane in mask => self.global.write(addresses[lane], &values[lane], ordering));
+                for lane in lanes(mask) {
+                    self.global
+                        .write(addresses[lane], &values[lane], ordering)
+                        .map_err(|problem| Fault::new(lane, problem))?;
+                }
                 let to_host = mask & lanes_where(|lane| !Global::is_on_device(addresses[lane]));
                 self.run.host_bytes_written += N * to_host.count_ones() as usize;
                 match ordering {
@@ -138,11 +132,12 @@ impl Block<'_> {
             }
             Space::Shared => {
                 self.count_shared_access(addresses, mask, N);
-                let first = warp.index * LANES;
-                for_lanes!(lane in mask => self.shared.write(addresses[lane] as usize, first + lane, values[lane], false));
+                self.shared.write(warp.index, addresses, mask, values, false)?;
             }
             Space::Local => {
-                for_lanes!(lane in mask => stack(warp, lane, addresses[lane], N).map(|bytes| bytes.copy_from_slice(&values[lane].map(Some))));
+                for lane in lanes(mask) {
+                    stack(warp, lane, addresses[lane], N)?.copy_from_slice(&values[lane].map(Some));
+                }
             }
             Space::Parameter => return Err(Fault::of(mask, "write to a kernel's parameters")),
         }
@@ -173,8 +168,7 @@ impl Block<'_> {
             self.run.global_bytes_read += size;
         }
         self.count_shared_access(to, mask, N);
-        let first = warp.index * LANES;
-        for_lanes!(lane in mask => self.shared.write(to[lane] as usize, first + lane, values[lane], true));
+        self.shared.write(warp.index, to, mask, &values, true)?;
         warp.copies.start(mask, each_lane(|lane| to[lane] as u32), N);
         Ok(())
     }
@@ -189,29 +183,33 @@ impl Block<'_> {
         change: impl Fn(usize, u64) -> u64,
     ) -> Result<Lanes<u64>, Fault> {
         check_alignment(addresses, mask, N)?;
-        let number = |bytes: [u8; N]| bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
         let mut found = [0; LANES];
-        for_lanes!(lane in mask => {
-            let change = |old| std::array::from_fn(|byte| (change(lane, number(old)) >> (8 * byte)) as u8);
-            let old = match space {
-                Space::Shared => self.shared.update(addresses[lane] as usize, warp.index * LANES + lane, change),
-                _ => self.update_global(addresses[lane], change),
-            };
-            old.map(|old| found[lane] = number(old))
-        });
+        let mut change = |lane: usize, old: [u8; N]| {
+            found[lane] = old.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+            let new = change(lane, found[lane]).to_le_bytes();
+            std::array::from_fn(|index| new[index])
+        };
+        if space == Space::Shared {
+            self.shared.update(warp.index, addresses, mask, change)?;
+        } else {
+            for lane in lanes(mask) {
+                self.update_global(addresses[lane], |old| change(lane, old))
+                    .map_err(|problem| Fault::new(lane, problem))?;
+            }
+        }
         Ok(found)
     }
 
     fn update_global<const N: usize>(
         &mut self,
         address: u64,
-        change: impl Fn([u8; N]) -> [u8; N],
-    ) -> Result<[u8; N], String> {
+        change: impl FnOnce([u8; N]) -> [u8; N],
+    ) -> Result<(), String> {
         let mut old = [0; N];
         old.copy_from_slice(self.global.read(address, N, Ordering::Strong)?);
         self.global.write(address, &change(old), Ordering::Strong)?;
         self.global.blocks.acquire(address);
         self.global.blocks.publish(address);
-        Ok(old)
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use memmap2::{MmapMut, MmapOptions};
 
 use super::conflicts::{Blocks, Ordering, Serial};
+use super::{Fault, Lanes, Mask, lanes, lanes_where};
 
 /// Device addresses lie above any of the host's, far apart, and are never reused, so a stray one hits nothing.
 const FIRST_ADDRESS: u64 = 1 << 60;
@@ -25,7 +26,7 @@ pub struct Global {
 struct Allocation {
     address: u64,
     bytes: MmapMut,
-    /// A byte for each byte, nonzero once it is written. `None` when all are.
+    /// A byte for each byte, 1 once it is written. `None` when all are.
     written: Option<MmapMut>,
     /// A [`Serial`] for each granule.
     writers: MmapMut,
@@ -35,6 +36,13 @@ struct Allocation {
 /// Zeroes that take no memory until they are touched.
 fn zeroes(bytes: usize) -> MmapMut {
     MmapOptions::new().len(bytes).no_reserve_swap().map_anon().expect("the host has address space to spare")
+}
+
+/// Eight marks at a time.
+#[inline(always)]
+fn all_set(marks: &[u8]) -> bool {
+    let (words, rest) = marks.as_chunks::<8>();
+    words.iter().all(|&word| word == [1; 8]) && rest.iter().all(|&mark| mark == 1)
 }
 
 impl Allocation {
@@ -47,11 +55,21 @@ impl Allocation {
     #[inline(always)]
     fn check_written(&self, range: Range<usize>) -> Result<(), String> {
         match &self.written {
-            Some(written) if written[range.clone()].iter().fold(1, |all, byte| all & byte) == 0 => {
-                Err(self.unwritten(range))
-            }
+            Some(written) if !all_set(&written[range.clone()]) => Err(self.unwritten(range)),
             _ => Ok(()),
         }
+    }
+
+    #[inline(always)]
+    fn check_read(
+        &mut self,
+        start: usize,
+        bytes: usize,
+        blocks: &mut Blocks,
+        ordering: Ordering,
+    ) -> Result<(), String> {
+        self.check_written(start..start + bytes)?;
+        self.check_writers(start, bytes, blocks, ordering)
     }
 
     #[cold]
@@ -165,12 +183,41 @@ impl Global {
         Ok(())
     }
 
+    /// A warp's read. Its lanes mostly share an allocation, which is then found and examined once for them all.
+    #[inline(always)]
+    pub fn read_lanes<const N: usize>(
+        &mut self,
+        addresses: &Lanes<u64>,
+        mut mask: Mask,
+        ordering: Ordering,
+        values: &mut Lanes<[u8; N]>,
+    ) -> Result<(), Fault> {
+        while let Some(first) = lanes(mask).next() {
+            let (allocation, _, blocks) =
+                self.find(addresses[first], N).map_err(|problem| Fault::new(first, problem))?;
+            let (start, chunks) = (allocation.address, allocation.bytes.as_chunks::<N>().0);
+            let chunk_of = |lane: usize| addresses[lane].wrapping_sub(start) as usize / N;
+            let inside = mask & lanes_where(|lane| chunk_of(lane) < chunks.len());
+            for lane in lanes(inside) {
+                values[lane] = chunks[chunk_of(lane)];
+            }
+            if allocation.written.is_some() || allocation.last_writer > blocks.before_launch {
+                for lane in lanes(inside) {
+                    allocation
+                        .check_read(chunk_of(lane) * N, N, blocks, ordering)
+                        .map_err(|problem| Fault::new(lane, problem))?;
+                }
+            }
+            mask &= !inside;
+        }
+        Ok(())
+    }
+
     /// A thread's read.
     #[inline(always)]
     pub fn read(&mut self, address: u64, bytes: usize, ordering: Ordering) -> Result<&[u8], String> {
         let (allocation, range, blocks) = self.find(address, bytes)?;
-        allocation.check_written(range.clone())?;
-        allocation.check_writers(range.start, bytes, blocks, ordering)?;
+        allocation.check_read(range.start, bytes, blocks, ordering)?;
         Ok(&allocation.bytes[range])
     }
 

@@ -3,7 +3,7 @@
 //! A clock ticks at every barrier. Two threads' accesses are ordered only if a barrier that covers both lies between
 //! their stamps, so a race is found whichever of them the emulator happened to run first.
 
-use super::LANES;
+use super::{Fault, LANES, Lanes, Mask, lanes};
 
 /// A stamp is a time in the top 20 bits, two flags, and a thread in the low 10.
 type Stamp = u32;
@@ -59,25 +59,6 @@ impl View {
     fn cannot_read(self, write: Stamp) -> bool {
         self.races(write) | (write < self.block_started)
     }
-
-    #[cold]
-    fn explain(self, offset: usize, writes: &[Stamp], reads: &[Stamp]) -> String {
-        let racing = |stamps: &[Stamp]| stamps.iter().copied().find(|&stamp| self.races(stamp));
-        let culprit = |stamp: Stamp| match stamp & THREAD {
-            thread if thread == self.thread => "another thread".to_string(),
-            thread => format!("thread {thread}"),
-        };
-        match (racing(writes), racing(reads)) {
-            (Some(IN_FLIGHT..), _) => format!("cp.async to shared byte {offset} has not been waited for"),
-            (Some(write), _) => {
-                format!("shared-memory race: {} wrote byte {offset}, with no barrier since", culprit(write))
-            }
-            (_, Some(read)) => {
-                format!("shared-memory race: {} read byte {offset}, with no barrier since", culprit(read))
-            }
-            _ => format!("read of unwritten shared memory at byte {offset}"),
-        }
-    }
 }
 
 #[inline(always)]
@@ -124,56 +105,92 @@ impl Shared {
         self.warps_synchronized[warp] = self.now;
     }
 
+    /// Calls `access` with each lane's bytes in turn. It returns whether the lane was allowed to.
     #[inline(always)]
-    fn place<const N: usize>(&mut self, offset: usize, thread: usize) -> Result<Place<'_, N>, String> {
-        #[inline(always)]
-        fn chunk<T, const N: usize>(all: &mut [T], offset: usize) -> Option<&mut [T; N]> {
-            all.get_mut(offset..)?.first_chunk_mut()
-        }
-        let size = self.bytes.len();
-        let view = View {
-            thread: thread as Stamp,
-            block_started: self.block_started,
-            block_synchronized: self.block_synchronized,
-            warp_synchronized: self.warps_synchronized[thread / LANES % 32],
-        };
-        match (chunk(&mut self.bytes, offset), chunk(&mut self.writes, offset), chunk(&mut self.reads, offset)) {
-            (Some(bytes), Some(writes), Some(reads)) => {
-                Ok(Place { bytes, writes, reads, view, stamp: self.now | view.thread })
+    fn each<const N: usize>(
+        &mut self,
+        warp: usize,
+        offsets: &Lanes<u64>,
+        mask: Mask,
+        mut access: impl FnMut(usize, Place<N>) -> bool,
+    ) -> Result<(), Fault> {
+        let Self { now, block_started, block_synchronized, .. } = *self;
+        let (size, warp_synchronized) = (self.bytes.len(), self.warps_synchronized[warp]);
+        // Accesses are aligned, so each is one whole chunk.
+        let bytes = self.bytes.as_chunks_mut::<N>().0;
+        let (writes, reads) =
+            (&mut self.writes.as_chunks_mut().0[..bytes.len()], &mut self.reads.as_chunks_mut().0[..bytes.len()]);
+        for lane in lanes(mask) {
+            let (offset, thread) = (offsets[lane] as usize, (warp * LANES + lane) as Stamp);
+            let (chunk, view) = (offset / N, View { thread, block_started, block_synchronized, warp_synchronized });
+            if chunk >= bytes.len() {
+                return Err(out_of_bounds(lane, N, offset, size));
             }
-            _ => Err(out_of_bounds(N, offset, size)),
+            let place = Place {
+                bytes: &mut bytes[chunk],
+                writes: &mut writes[chunk],
+                reads: &mut reads[chunk],
+                view,
+                stamp: now | thread,
+            };
+            if !access(lane, place) {
+                return Err(self.explain(thread, offset, N));
+            }
         }
+        Ok(())
     }
 
     #[inline(always)]
-    pub fn read<const N: usize>(&mut self, offset: usize, thread: usize) -> Result<[u8; N], String> {
-        let Place { bytes, writes, reads, view, stamp } = self.place::<N>(offset, thread)?;
-        if any(writes, |write| view.cannot_read(write)) {
-            return Err(view.explain(offset, writes, &[]));
-        }
-        for read in reads {
-            let other_warps = if view.races_other_warp(*read) { OTHER_WARPS } else { 0 };
-            let other_lanes = if view.races_other_lane(*read) { OTHER_LANES } else { 0 };
-            *read = stamp | other_warps | other_lanes;
-        }
-        Ok(*bytes)
+    pub fn read<const N: usize>(
+        &mut self,
+        warp: usize,
+        offsets: &Lanes<u64>,
+        mask: Mask,
+        values: &mut Lanes<[u8; N]>,
+    ) -> Result<(), Fault> {
+        self.each(
+            warp,
+            offsets,
+            mask,
+            #[inline(always)]
+            |lane, Place { bytes, writes, reads, view, stamp }| {
+                let mut stamps = *reads;
+                for read in &mut stamps {
+                    let other_warps = if view.races_other_warp(*read) { OTHER_WARPS } else { 0 };
+                    let other_lanes = if view.races_other_lane(*read) { OTHER_LANES } else { 0 };
+                    *read = stamp | other_warps | other_lanes;
+                }
+                let is_allowed = !any(writes, |write| view.cannot_read(write));
+                // A read cannot race with reads, so none may be blamed for its fault.
+                (values[lane], *reads) = (*bytes, if is_allowed { stamps } else { [0; N] });
+                is_allowed
+            },
+        )
     }
 
     /// A write that is `in_flight` may not be touched until it has [landed](Self::land).
     #[inline(always)]
     pub fn write<const N: usize>(
         &mut self,
-        offset: usize,
-        thread: usize,
-        value: [u8; N],
+        warp: usize,
+        offsets: &Lanes<u64>,
+        mask: Mask,
+        values: &Lanes<[u8; N]>,
         in_flight: bool,
-    ) -> Result<(), String> {
-        let Place { bytes, writes, reads, view, stamp } = self.place::<N>(offset, thread)?;
-        if any(writes, |write| view.races(write)) | any(reads, |read| view.races(read)) {
-            return Err(view.explain(offset, writes, reads));
-        }
-        (*bytes, *writes) = (value, [if in_flight { IN_FLIGHT } else { stamp }; N]);
-        Ok(())
+    ) -> Result<(), Fault> {
+        self.each(
+            warp,
+            offsets,
+            mask,
+            #[inline(always)]
+            |lane, Place { bytes, writes, reads, view, stamp }| {
+                let is_allowed = !any(writes, |write| view.races(write)) & !any(reads, |read| view.races(read));
+                if is_allowed {
+                    (*bytes, *writes) = (values[lane], [if in_flight { IN_FLIGHT } else { stamp }; N]);
+                }
+                is_allowed
+            },
+        )
     }
 
     #[inline(always)]
@@ -182,24 +199,52 @@ impl Shared {
         self.writes[offset..offset + bytes].as_chunks_mut().0.fill(stamps);
     }
 
-    /// An atomic update, which races with anything but another one. Returns the old value.
+    /// An atomic update, which races with anything but another one.
     pub fn update<const N: usize>(
         &mut self,
-        offset: usize,
-        thread: usize,
-        change: impl Fn([u8; N]) -> [u8; N],
-    ) -> Result<[u8; N], String> {
-        let Place { bytes, writes, reads, view, stamp } = self.place::<N>(offset, thread)?;
-        let is_atomic = |write| write & ATOMIC != 0 && write >= view.block_started;
-        if any(writes, |write| !is_atomic(write) && view.cannot_read(write)) | any(reads, |read| view.races(read)) {
-            return Err(view.explain(offset, writes, reads));
-        }
-        *writes = [stamp | ATOMIC; N];
-        Ok(std::mem::replace(bytes, change(*bytes)))
+        warp: usize,
+        offsets: &Lanes<u64>,
+        mask: Mask,
+        mut change: impl FnMut(usize, [u8; N]) -> [u8; N],
+    ) -> Result<(), Fault> {
+        self.each(warp, offsets, mask, |lane, Place { bytes, writes, reads, view, stamp }| {
+            let is_atomic = |write| write & ATOMIC != 0 && write >= view.block_started;
+            let is_allowed = !any(writes, |write| !is_atomic(write) && view.cannot_read(write))
+                & !any(reads, |read| view.races(read));
+            if is_allowed {
+                (*bytes, *writes) = (change(lane, *bytes), [stamp | ATOMIC; N]);
+            }
+            is_allowed
+        })
+    }
+
+    /// Why a thread's access was not allowed.
+    #[cold]
+    fn explain(&self, thread: Stamp, offset: usize, bytes: usize) -> Fault {
+        let Self { block_started, block_synchronized, .. } = *self;
+        let view = View {
+            thread,
+            block_started,
+            block_synchronized,
+            warp_synchronized: self.warps_synchronized[thread as usize / LANES],
+        };
+        let racing = |stamps: &[Stamp]| stamps[offset..][..bytes].iter().copied().find(|&stamp| view.races(stamp));
+        let race = |stamp: Stamp, deed| {
+            let culprit =
+                if stamp & THREAD == thread { "another thread".into() } else { format!("thread {}", stamp & THREAD) };
+            format!("shared-memory race: {culprit} {deed} byte {offset}, with no barrier since")
+        };
+        let problem = match (racing(&self.writes), racing(&self.reads)) {
+            (Some(IN_FLIGHT..), _) => format!("cp.async to shared byte {offset} has not been waited for"),
+            (Some(write), _) => race(write, "wrote"),
+            (_, Some(read)) => race(read, "read"),
+            _ => format!("read of unwritten shared memory at byte {offset}"),
+        };
+        Fault::new(thread as usize % LANES, problem)
     }
 }
 
 #[cold]
-fn out_of_bounds(bytes: usize, offset: usize, size: usize) -> String {
-    format!("out of bounds: {bytes} bytes at {offset} in shared memory of {size}")
+fn out_of_bounds(lane: usize, bytes: usize, offset: usize, size: usize) -> Fault {
+    Fault::new(lane, format!("out of bounds: {bytes} bytes at {offset} in shared memory of {size}"))
 }

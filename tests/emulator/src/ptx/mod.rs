@@ -65,21 +65,26 @@ fn after(text: &str, keyword: &str) -> Option<u32> {
 impl Module {
     pub fn parse(text: &str) -> Option<Self> {
         let lines: Vec<_> = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code)).collect();
-        // Inside a kernel, declarations are indented.
-        let is_shared = |line: &&str| line.starts_with(".extern .shared") || line.starts_with(".shared");
-        let shared: Vec<_> = lines.iter().copied().filter(is_shared).map(|line| line.trim_end_matches(';')).collect();
         let code = lines.join("\n");
-        Some(Self {
-            // PTX 8 came with CUDA 12, and 9 with 13.
-            cuda_major: after(&code, ".version")? + 4,
-            target: after(&code, ".target")?,
-            kernels: code.split(".entry ").skip(1).map(|entry| Kernel::parse(entry, &shared)).collect::<Option<_>>()?,
-        })
+        let mut entries = code.split(".entry ");
+        let header = entries.next()?;
+        let (mut outside, mut shared, mut kernels) = (header, Vec::new(), Vec::new());
+        for entry in entries {
+            shared.extend(
+                outside.lines().filter_map(|line| line.strip_suffix(';')).filter(|line| line.contains(".shared ")),
+            );
+            let (kernel, rest) = Kernel::parse(entry, &shared)?;
+            kernels.push(kernel);
+            outside = rest;
+        }
+        // PTX 8 came with CUDA 12, and 9 with 13.
+        Some(Self { cuda_major: after(header, ".version")? + 4, target: after(header, ".target")?, kernels })
     }
 }
 
 impl Kernel {
-    fn parse(entry: &str, module_shared: &[&str]) -> Option<Self> {
+    /// Also returns the text after the kernel.
+    fn parse<'a>(entry: &'a str, module_shared: &[&str]) -> Option<(Self, &'a str)> {
         let (name, rest) = entry.split_once('(')?;
         let (parameters, rest) = rest.split_once(')')?;
         let (attributes, rest) = rest.split_once('{')?;
@@ -88,7 +93,7 @@ impl Kernel {
             depth += i32::from(byte == b'{') - i32::from(byte == b'}');
             depth == 0
         })?;
-        let body = &rest[..end];
+        let (body, rest) = rest.split_at(end);
         let max_threads = attributes.lines().find_map(|line| line.trim().strip_prefix(".maxntid"));
         let mut kernel = Self {
             name: name.trim().into(),
@@ -117,6 +122,6 @@ impl Kernel {
         for declaration in fixed.into_iter().chain(dynamic) {
             kernel.shared.place(declaration)?;
         }
-        Some(kernel)
+        Some((kernel, rest))
     }
 }
