@@ -2,7 +2,8 @@
 // Launch: blocks of 64 threads. in[i] = i for 256 words; out is 256 zeroes; fresh is 256 words never written.
 #include <stdint.h>
 
-#define KERNEL(NAME) extern "C" __global__ void NAME(uint32_t* out, const uint32_t* in, uint32_t* fresh, uint32_t broken)
+#define KERNEL(NAME) \
+    extern "C" __global__ void NAME(uint32_t* out, const uint32_t* in, uint32_t* fresh, uint32_t broken)
 
 __device__ inline void start_copy(uint32_t* to, const uint32_t* from) {
     const uint32_t address = __cvta_generic_to_shared(to);

@@ -5,31 +5,31 @@
 #include "faults.cu"
 
 // Lane l's registers are in[32 r + l]: four of A, two of B, four of C.
-#define MMA_KERNEL(TYPE)                                                                                     \
-    KERNEL(mma_##TYPE) {                                                                                     \
-        in += threadIdx.x, out += threadIdx.x;                                                               \
-        const float* c = reinterpret_cast<const float*>(in + 192);                                           \
-        float* d = reinterpret_cast<float*>(out);                                                            \
-        asm("mma.sync.aligned.m16n8k16.row.col.f32." #TYPE "." #TYPE                                         \
-            ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%11,%12,%13};"                                 \
-            : "=f"(d[0]), "=f"(d[32]), "=f"(d[64]), "=f"(d[96])                                              \
-            : "r"(in[0]), "r"(in[32]), "r"(in[64]), "r"(in[96]), "r"(in[128]), "r"(in[160]), "f"(c[0]),      \
-              "f"(c[32]), "f"(c[64]), "f"(c[96]));                                                           \
+#define MMA_KERNEL(TYPE)                                                                                            \
+    KERNEL(mma_##TYPE) {                                                                                            \
+        in += threadIdx.x, out += threadIdx.x;                                                                      \
+        const float* c = reinterpret_cast<const float*>(in + 192);                                                  \
+        float* d = reinterpret_cast<float*>(out);                                                                   \
+        asm("mma.sync.aligned.m16n8k16.row.col.f32." #TYPE "." #TYPE                                                \
+            ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%11,%12,%13};"                                        \
+            : "=f"(d[0]), "=f"(d[32]), "=f"(d[64]), "=f"(d[96])                                                     \
+            : "r"(in[0]), "r"(in[32]), "r"(in[64]), "r"(in[96]), "r"(in[128]), "r"(in[160]), "f"(c[0]), "f"(c[32]), \
+              "f"(c[64]), "f"(c[96]));                                                                              \
     }
 MMA_KERNEL(bf16)
 MMA_KERNEL(f16)
 
 // Lane l names row l, which holds in[4 l] to in[4 l + 3]. Its registers go to out[32 r + l].
-#define LDMATRIX_KERNEL(NAME, FORM, REGISTERS)                                                   \
-    KERNEL(NAME) {                                                                               \
-        __shared__ uint4 rows[32];                                                               \
-        rows[threadIdx.x ^ 21] = reinterpret_cast<const uint4*>(in)[threadIdx.x];                \
-        __syncwarp();                                                                            \
-        out += threadIdx.x;                                                                      \
-        asm volatile("ldmatrix.sync.aligned.m8n8." FORM ".shared.b16 " REGISTERS ", [%4];"       \
-                     : "+r"(out[0]), "+r"(out[32]), "+r"(out[64]), "+r"(out[96])                 \
-                     : "r"(uint32_t(__cvta_generic_to_shared(&rows[threadIdx.x ^ 21])))          \
-                     : "memory");                                                                \
+#define LDMATRIX_KERNEL(NAME, FORM, REGISTERS)                                             \
+    KERNEL(NAME) {                                                                         \
+        __shared__ uint4 rows[32];                                                         \
+        rows[threadIdx.x ^ 21] = reinterpret_cast<const uint4*>(in)[threadIdx.x];          \
+        __syncwarp();                                                                      \
+        out += threadIdx.x;                                                                \
+        asm volatile("ldmatrix.sync.aligned.m8n8." FORM ".shared.b16 " REGISTERS ", [%4];" \
+                     : "+r"(out[0]), "+r"(out[32]), "+r"(out[64]), "+r"(out[96])           \
+                     : "r"(uint32_t(__cvta_generic_to_shared(&rows[threadIdx.x ^ 21])))    \
+                     : "memory");                                                          \
     }
 LDMATRIX_KERNEL(ldmatrix_x1, "x1", "{%0}")
 LDMATRIX_KERNEL(ldmatrix_x2, "x2", "{%0,%1}")
@@ -75,7 +75,9 @@ KERNEL(floats) {
         rsqrtf(fabsf(b)),
         logf(fabsf(b)),
         fmaxf(a, b),
-        a < b ? 1.f : !(a >= b) ? 2.f : 3.f,
+        a < b       ? 1.f
+        : !(a >= b) ? 2.f
+                    : 3.f,
         float(__float2int_rn(a)),
         __bfloat162float(__floats2bfloat162_rn(a, b).y),
         __half2float(__floats2half2_rn(a, b).x),
