@@ -52,7 +52,7 @@ impl Device {
         let (_, memory) = result::mem_get_info().explained()?;
         let mut details = vec![
             ("driver", format!("CUDA {driver}")),
-            ("compute capability", format!("{major}.{minor}")),
+            ("capability", format!("{major}.{minor}")),
             ("SMs", multiprocessors.to_string()),
             ("memory", mebibytes(memory)),
         ];
