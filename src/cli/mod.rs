@@ -4,6 +4,7 @@ mod check;
 mod classify;
 mod doctor;
 mod evaluate;
+mod experiment;
 mod fetch;
 mod generate;
 mod inspect;
@@ -39,6 +40,8 @@ enum Command {
     Evaluate(evaluate::Args),
     /// Answers tickets, one result for each
     Classify(classify::Args),
+    /// Compares every way to decode on a task's test tickets, and writes a report
+    Experiment(experiment::Args),
     /// Streams the reply to one message
     Generate(generate::Args),
     /// Draws the task's token trie
@@ -62,6 +65,7 @@ fn run(cli: Cli) -> Result<Done> {
     match cli.command {
         Command::Evaluate(args) => evaluate::run(args),
         Command::Classify(args) => classify::run(args, &cli.shared),
+        Command::Experiment(args) => experiment::run(args, &cli.shared),
         Command::Generate(args) => generate::run(args, &cli.shared),
         Command::Inspect(args) => inspect::run(args, &cli.shared),
         Command::Check(args) => check::run(args, &cli.shared),

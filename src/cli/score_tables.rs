@@ -64,14 +64,10 @@ fn rates(runs: &[Run]) -> String {
     for (_, scores) in runs {
         for (row, (_, share)) in rows.iter_mut().zip(named(&scores.rates)) {
             let interval = share.interval().map(|[low, high]| format!("{} to {}", percent(low), percent(high)));
-            row.extend([shown(share), format!("{}/{}", share.count, share.total), interval.unwrap_or_default()]);
+            row.extend([share.to_string(), format!("{}/{}", share.count, share.total), interval.unwrap_or_default()]);
         }
     }
     table(header, rows, 1)
-}
-
-fn shown(share: Share) -> String {
-    share.fraction().map_or("no labels".into(), percent)
 }
 
 /// A table with some leading columns, then one for each run. `None` if it would have no rows.
@@ -91,7 +87,7 @@ fn problems(runs: &[Run]) -> Option<String> {
 
 fn families(runs: &[Run]) -> Option<String> {
     let rows = runs[0].1.families.iter().map(|(name, family)| {
-        let exact = runs.iter().map(|(_, scores)| shown(scores.families[name].rates.exact));
+        let exact = runs.iter().map(|(_, scores)| scores.families[name].rates.exact.to_string());
         [excerpt(name, 40), family.labelled.to_string()].into_iter().chain(exact).collect()
     });
     by_run(["exact, by family", "tickets"], runs, rows.collect(), 1)

@@ -1,15 +1,19 @@
 //! Measurements: scores, the experiment, the profile and the self-check.
 
 pub mod chart;
+pub mod experiment;
 
 mod assumed;
+mod calibration;
 mod compare;
 pub mod doctor;
 mod marking;
+mod report;
 mod score;
 mod statistics;
 
 pub use assumed::assumed_task;
+pub use calibration::{Bin, Calibration, Threshold};
 pub use compare::{Comparison, Paired};
 pub use marking::{AnswerKey, FieldMark, Mark};
 pub use score::{Cell, Confusion, Counts, Family, Rates, Scores};

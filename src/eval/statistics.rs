@@ -1,5 +1,7 @@
 //! How far a share of a few hundred tickets can be trusted.
 
+use std::fmt;
+
 use serde::{Serialize, Serializer};
 
 /// A count out of a total. In JSON it is the fraction, or null of an empty total.
@@ -31,6 +33,15 @@ impl FromIterator<bool> for Share {
     fn from_iter<I: IntoIterator<Item = bool>>(outcomes: I) -> Share {
         let add = |share: Share, hit| Share { count: share.count + usize::from(hit), total: share.total + 1 };
         outcomes.into_iter().fold(Share::default(), add)
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.fraction() {
+            Some(fraction) => write!(f, "{:.1}%", 100.0 * fraction),
+            None => f.write_str("no labels"),
+        }
     }
 }
 

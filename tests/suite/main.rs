@@ -9,6 +9,7 @@ mod checkpoint;
 mod cuda;
 mod emulator;
 mod evaluate;
+mod experiment;
 mod fetch;
 mod gate;
 mod inspect_trie;
@@ -38,6 +39,7 @@ fn main() {
         task::trials(),
         gate::trials(),
         evaluate::trials(),
+        experiment::trials(),
         check::trials(),
         inspect_trie::trials(),
         fetch::trials(),
