@@ -30,6 +30,20 @@ struct PageCopy {
     uint32_t from, to;
 };
 
+// Tap, Line and Subject are explained in src/backend/fitted.rs.
+struct Tap {
+    uint32_t block;
+    float weight;
+};
+
+struct Line {
+    uint32_t index, is_new;
+};
+
+struct Subject {
+    uint32_t line, field;
+};
+
 constexpr uint32_t NO_SCORES = UINT32_MAX;
 
 // One masked argmax.
@@ -48,4 +62,7 @@ struct Batch {
     List<uint32_t> pages;
     List<uint32_t> subtree_ends;
     List<PageCopy> copies;
+    List<Tap> taps;
+    List<Line> lines;
+    List<Subject> subjects;
 };

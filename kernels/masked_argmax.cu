@@ -128,6 +128,11 @@ extern "C" __global__ void __launch_bounds__(256)
     argmax::pick_allowed_rows(job, head);
 }
 
+// The same for a fitted head, whose rows are f32 and have a bias.
+extern "C" __global__ void __launch_bounds__(256) pick_value(const argmax::Job job, const argmax::Head<float> head) {
+    argmax::pick_allowed_rows(job, head);
+}
+
 // Picks from the scores of head_scores.cu. A warp takes a word at a time, and a lane one bit of it.
 // Bound by: latency for few choices; else memory bandwidth, at 4 bytes for each allowed id.
 extern "C" __global__ void __launch_bounds__(256)

@@ -6,6 +6,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::{Line, Subject, Tap};
+
 /// Entries in a page of the cache.
 pub const PAGE_SLOTS: usize = 16;
 
@@ -24,6 +26,10 @@ pub struct Batch {
     pub copies: Vec<PageCopy>,
     /// Possibly none, and possibly several for one row.
     pub reads: Vec<Read>,
+    /// Only in a pass for a fitted head: one for each row, one for each span, and one for each read.
+    pub taps: Vec<Tap>,
+    pub lines: Vec<Line>,
+    pub subjects: Vec<Subject>,
 }
 
 /// One token to compute.

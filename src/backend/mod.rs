@@ -3,6 +3,7 @@
 mod batch;
 mod bitmask;
 mod device;
+mod fitted;
 mod operands;
 mod outcome;
 
@@ -15,6 +16,7 @@ use half::bf16;
 pub use batch::{Batch, Limits, MaskId, PAGE_SLOTS, PageCopy, Read, Row, Scoring, Span};
 pub use bitmask::Bitmask;
 pub use device::{Device, DeviceChoice, DeviceKind};
+pub use fitted::{FittedOps, FittedWeights, Line, LineShape, SHARED_BLOCKS, Subject, Tap};
 pub use operands::{
     CacheShape, Dtype, Element, Extent, HEAD_SIZES, Heads, Norm, Projection, Qkv, Tensor, WIDTH_MULTIPLE,
 };

@@ -23,6 +23,7 @@ impl Element for bf16 {}
 pub enum Extent {
     Rows,
     Reads,
+    Spans,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,6 +29,9 @@ pub enum Op {
     Swiglu,
     GatherReads,
     Pick,
+    Tap,
+    Standardise,
+    Compare,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use trieage::eval::{AnswerKey, Comparison, Scores, assumed_task};
 use trieage::records::{Ticket, printable, read_results, read_tickets};
+use trieage::task::fitted::Head;
 use trieage::task::{BUILT_IN, Task};
 
 use super::task_args::TaskArgs;
@@ -25,6 +26,10 @@ pub struct Args {
     #[arg(long, value_name = "LABELLED")]
     labels: PathBuf,
 
+    /// The head that gave the results. Its task is used, and the tickets that it was fitted on are left out
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "schema"])]
+    head: Option<PathBuf>,
+
     /// Print one JSON object, with shares as fractions
     #[arg(long)]
     json: bool,
@@ -39,10 +44,14 @@ pub fn run(args: Args) -> Result<Done> {
     ensure!(piped <= 1, "`-` is given {piped} times, but standard input can be read only once; name a file");
 
     let tickets: Vec<Ticket> = read_tickets(&args.labels)?.collect::<Result<_>>()?;
-    let given = args.task.given()?;
+    let head = args.head.as_deref().map(Head::read).transpose()?;
+    let given = args.task.given()?.or_else(|| Some(head.as_ref()?.task.clone()));
     let assumed = given.is_none();
     let task = given.map_or_else(|| assumed_task(&tickets), Ok)?;
-    let key = AnswerKey::new(&task, &tickets).with_context(|| args.labels.display().to_string())?;
+    let mut key = AnswerKey::new(&task, &tickets).with_context(|| args.labels.display().to_string())?;
+    if let Some(head) = &head {
+        key.leave_out(head.text_hashes()).with_context(|| args.labels.display().to_string())?;
+    }
     if assumed {
         eprintln!("{}", assumption(&task));
     }

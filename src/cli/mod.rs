@@ -6,6 +6,8 @@ mod doctor;
 mod evaluate;
 mod experiment;
 mod fetch;
+mod fit;
+mod fit_tables;
 mod generate;
 mod inspect;
 mod progress;
@@ -42,6 +44,8 @@ enum Command {
     Classify(classify::Args),
     /// Compares every way to decode on a task's test tickets, and writes a report
     Experiment(experiment::Args),
+    /// Fits a head on labelled tickets, and says what to expect of it
+    Fit(fit::Args),
     /// Streams the reply to one message
     Generate(generate::Args),
     /// Draws the task's token trie
@@ -66,6 +70,7 @@ fn run(cli: Cli) -> Result<Done> {
         Command::Evaluate(args) => evaluate::run(args),
         Command::Classify(args) => classify::run(args, &cli.shared),
         Command::Experiment(args) => experiment::run(args, &cli.shared),
+        Command::Fit(args) => fit::run(args, &cli.shared),
         Command::Generate(args) => generate::run(args, &cli.shared),
         Command::Inspect(args) => inspect::run(args, &cli.shared),
         Command::Check(args) => check::run(args, &cli.shared),

@@ -1,4 +1,4 @@
-//! Shows downloads on standard error.
+//! Shows downloads and fits on standard error.
 
 use std::cell::RefCell;
 
@@ -19,5 +19,20 @@ pub fn downloads() -> impl Fn(Download) {
         if done == total {
             bar.borrow().finish_and_clear();
         }
+    }
+}
+
+/// A callback for a fit: on a terminal, a bar for each stage, which goes when the callback is dropped.
+pub fn stages() -> impl Fn(&'static str, usize, usize) {
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left").expect("the template is valid");
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    move |stage, done, total| {
+        if bar.message() != stage {
+            bar.reset();
+            bar.set_message(stage);
+        }
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
     }
 }

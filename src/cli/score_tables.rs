@@ -38,7 +38,7 @@ fn counts((name, scores): &Run) -> String {
         (missing, "with no result, counted as errors"),
         (unlabelled, "results with no label, left out"),
         (blank_labels, "blank fields, not scored"),
-        (left_out, "tickets left out by their text"),
+        (left_out, "that the head was fitted on, left out"),
     ];
     let notes = notes.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {count} {what}"));
     format!("{}: {labelled} labelled tickets{}", printable(name), notes.collect::<String>())

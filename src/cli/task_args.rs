@@ -34,7 +34,7 @@ impl TaskArgs {
 
     /// The task that was named. Naming none is wrong usage, and exits as such.
     pub fn required(&self) -> Result<Task> {
-        let usage = format!("a file needs a task; add --task {BUILT_IN}, --task FILE or --schema FILE\n");
+        let usage = format!("a file needs a task; add --task {BUILT_IN}, --task FILE, --schema FILE or --head FILE\n");
         Ok(self.given()?.unwrap_or_else(|| clap::Error::raw(ErrorKind::MissingRequiredArgument, usage).exit()))
     }
 

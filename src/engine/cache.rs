@@ -10,8 +10,8 @@ use crate::backend::{PAGE_SLOTS, PageCopy};
 pub(super) struct PagePool(Arc<Mutex<BTreeSet<u32>>>);
 
 /// Shared by reference count; the last owner's drop returns it to the pool.
-struct Page {
-    number: u32,
+pub(super) struct Page {
+    pub number: u32,
     pool: PagePool,
 }
 
@@ -28,6 +28,10 @@ impl PagePool {
 
     fn free(&self) -> MutexGuard<'_, BTreeSet<u32>> {
         self.0.lock().expect("nothing panics while it holds the free list")
+    }
+
+    pub fn take(&self) -> Option<Page> {
+        self.free().pop_first().map(|number| Page { number, pool: self.clone() })
     }
 
     /// A sequence that starts as `prefix` and has room for `more` entries, or `None` while too few pages are free.

@@ -22,7 +22,7 @@ pub use step::{Mask, Question, Step, TreeRow};
 
 use crate::backend::{Bitmask, Description, Device, Pick};
 use crate::constraint::Trie;
-use crate::model::{Checkpoint, Config, Weights};
+use crate::model::{Checkpoint, Config, ProbePlan, Weights};
 use cache::PagePool;
 use decode::{Constraint, ForcedTokens};
 
@@ -33,6 +33,8 @@ pub struct Engine {
     runner: Box<dyn Runner>,
     capacity: Capacity,
     pool: PagePool,
+    /// The free lines of features, which are handed out as pages are.
+    lines: PagePool,
     masks: HashMap<Bitmask, Mask>,
     any_token: Mask,
 }
@@ -57,7 +59,8 @@ impl Engine {
         let mut runner = runner::load(device, config, weights, &capacity)?;
         let any_token = Mask { id: runner.add_mask(tokens)?, allowed: tokens.count() };
         let masks = HashMap::from([(tokens.clone(), any_token)]);
-        Ok(Self { runner, capacity, pool: PagePool::new(capacity.pages), masks, any_token })
+        let (pool, lines) = (PagePool::new(capacity.pages), PagePool::new(capacity.limits.spans));
+        Ok(Self { runner, capacity, pool, lines, masks, any_token })
     }
 
     pub fn describe(&self) -> Description {
@@ -97,6 +100,20 @@ impl Engine {
         Ok(Arc::new(Constraint { trie, forced, masks }))
     }
 
+    /// Sets what steps with taps compute from now on.
+    pub fn set_probe(&mut self, plan: &ProbePlan) -> Result<()> {
+        // A ticket's fields are all read in one pass, and a pass must have room for their scores.
+        let (fields, limits) = (plan.shape.fields, &self.capacity.limits);
+        let scores = plan.head.as_ref().map_or(0, |head| head.rows) + fields;
+        ensure!(
+            fields <= limits.reads && scores <= limits.scores,
+            "a fitted head can have {} fields and about {} values; split the schema",
+            limits.reads,
+            limits.scores
+        );
+        self.runner.set_probe(plan, limits)
+    }
+
     /// Computes the tokens that many requests start with.
     pub fn prefill(&mut self, tokens: &[u32]) -> Result<Sequence> {
         Ok(self.compute(&Sequence::default(), Step::chain(tokens))?.0)
@@ -125,8 +142,7 @@ impl Engine {
 
     /// Takes the pages for one step after `prefix`.
     pub fn begin(&self, prefix: &Sequence, step: Step) -> Result<Work> {
-        let depth = step.tree.iter().map(|row| row.depth + 1).max().unwrap_or(0);
-        let (length, context) = (prefix.entries() + step.chain.len() + depth, self.capacity.context);
+        let (length, context) = (prefix.entries() + step.chain.len() + step.tree_depth(), self.capacity.context);
         ensure!(
             length <= context,
             "the prompt has {length} tokens, but the context holds {context}; shorten it, or raise --context if the \

@@ -1,7 +1,8 @@
 //! Packs the steps of many sequences into one batch. A step that does not fit goes on in the next pass.
 
+use super::cache::Page;
 use super::{Program, Question, Sequence, Step};
-use crate::backend::{Batch, Limits, PAGE_SLOTS, Read, Row, Scoring, Span};
+use crate::backend::{Batch, Limits, Line, PAGE_SLOTS, Read, Row, Scoring, Span, Subject};
 
 /// A step that is being computed, over one pass or several.
 pub struct Work {
@@ -9,11 +10,19 @@ pub struct Work {
     step: Step,
     rows_done: usize,
     questions_done: usize,
+    /// Where a step with taps sums its features.
+    pub(super) line: Option<Page>,
 }
 
 impl Work {
     pub(super) fn new(sequence: Sequence, step: Step) -> Self {
-        Self { sequence, step, rows_done: 0, questions_done: 0 }
+        Self { sequence, step, rows_done: 0, questions_done: 0, line: None }
+    }
+
+    /// The line of a finished step that wants its features, and no pick.
+    pub(super) fn line_to_fetch(&self) -> Option<usize> {
+        let line = self.line.as_ref().filter(|_| self.rows_left() == 0 && self.step.questions.is_empty())?;
+        Some(line.number as usize)
     }
 
     pub(super) fn rows_left(&self) -> usize {
@@ -52,7 +61,11 @@ impl Pass {
     }
 
     pub fn program(&self) -> Program {
-        if self.batch.reads.is_empty() { Program::Extend } else { Program::Read }
+        match (self.batch.taps.is_empty(), self.batch.reads.is_empty()) {
+            (false, _) => Program::Probe,
+            (true, true) => Program::Extend,
+            (true, false) => Program::Read,
+        }
     }
 
     /// Takes as many of `work`'s rows as fit. Returns how many picks will answer them, or `None` if no row fits.
@@ -60,9 +73,12 @@ impl Pass {
         let (first_row, first_read) = (self.batch.rows.len(), self.batch.reads.len());
         let first_entry = work.sequence.entries();
         let tree_start = first_entry - work.rows_done + work.step.chain.len();
-        if self.batch.spans.len() == self.limits.spans || !self.next_row_fits(work, tree_start) {
+        let other_program = first_row > 0 && self.batch.taps.is_empty() != work.line.is_none();
+        if other_program || self.batch.spans.len() == self.limits.spans || !self.next_row_fits(work, tree_start) {
             return None;
         }
+        let is_new = u32::from(work.rows_done == 0);
+        self.batch.lines.extend(work.line.as_ref().map(|line| Line { index: line.number, is_new }));
         self.batch.copies.extend(work.sequence.take_copy());
         while self.next_row_fits(work, tree_start) {
             self.add_next_row(work, tree_start);
@@ -109,7 +125,12 @@ impl Pass {
             scoring,
             with_scores,
         }));
-        work.questions_done += questions.len();
+        let asked = work.questions_done..work.questions_done + questions.len();
+        work.questions_done = asked.end;
+        if let Some(line) = &work.line {
+            self.batch.taps.push(work.step.taps[work.rows_done]);
+            self.batch.subjects.extend(asked.map(|field| Subject { line: line.number, field: field as u32 }));
+        }
 
         let entry = work.sequence.entries();
         let (token, position) = match entry.checked_sub(tree_start).map(|index| work.step.tree[index]) {

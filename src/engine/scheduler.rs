@@ -116,9 +116,15 @@ impl<'e, Tag> Scheduler<'e, Tag> {
         while self.running.len() < self.most_running
             && let Some(next) = self.waiting.pop_front()
         {
+            let wants_line = !next.first_step.taps.is_empty();
+            let line = wants_line.then(|| self.engine.lines.take()).flatten();
+            if wants_line && line.is_none() {
+                return self.waiting.push_front(next);
+            }
             match self.engine.pool.fork(&next.prefix, next.entries) {
                 Some(sequence) => {
-                    let work = Work::new(sequence, next.first_step);
+                    let mut work = Work::new(sequence, next.first_step);
+                    work.line = line;
                     self.running.push(Running { job: next.job, work, picks: Vec::new() });
                 }
                 None if self.running.is_empty() => self.finish(next.job, Finish::Error(super::CACHE_FULL.into())),
@@ -134,10 +140,15 @@ impl<'e, Tag> Scheduler<'e, Tag> {
         let mut pass = Pass::new(self.engine.capacity.limits);
         let shares: Vec<_> = self.running.iter_mut().map(|running| pass.add(&mut running.work)).collect();
         let mut picks = self.engine.run(&pass)?.into_iter();
+        let last_line = self.running.iter().filter_map(|running| running.work.line_to_fetch()).max();
+        let mut lines = last_line.map_or(Ok(Vec::new()), |last| self.engine.runner.lines(last + 1))?;
 
         for (mut running, share) in std::mem::take(&mut self.running).into_iter().zip(shares) {
             running.job.answer.passes += usize::from(share.is_some());
             running.picks.extend(picks.by_ref().take(share.unwrap_or(0)));
+            if let Some(line) = running.work.line_to_fetch() {
+                running.job.answer.features = std::mem::take(&mut lines[line]);
+            }
             if running.work.rows_left() == 0 {
                 match running.job.advance(&std::mem::take(&mut running.picks)) {
                     Next::Step(step) => running.work.go_on_with(step),

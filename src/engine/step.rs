@@ -1,6 +1,6 @@
 //! What one sequence wants computed next.
 
-use crate::backend::{MaskId, Scoring};
+use crate::backend::{MaskId, Scoring, Tap};
 
 /// Up to this many allowed tokens, reading their rows of the head beats sharing one product over all of it.
 pub(super) const SPARSE_TOKENS: usize = 1024;
@@ -20,6 +20,8 @@ pub struct Step {
     pub tree: Vec<TreeRow>,
     /// In order of their rows.
     pub questions: Vec<Question>,
+    /// For a fitted head, one for each row, the prompt's included. Question `i` is then about field `i`.
+    pub taps: Vec<Tap>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +57,11 @@ impl Step {
 
     pub fn rows(&self) -> usize {
         self.chain.len() + self.tree.len()
+    }
+
+    /// The positions that the tree takes.
+    pub fn tree_depth(&self) -> usize {
+        self.tree.iter().map(|row| row.depth + 1).max().unwrap_or(0)
     }
 
     /// Adds a question about what follows the last row so far.

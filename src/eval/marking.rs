@@ -1,6 +1,6 @@
 //! Pairs each labelled ticket with its result, and marks the answer.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
@@ -82,9 +82,11 @@ impl<'a> AnswerKey<'a> {
     }
 
     /// Leaves out the tickets with these text hashes, such as those that a head was fitted on.
-    pub fn leave_out(&mut self, text_hashes: &HashSet<String>) {
+    pub fn leave_out(&mut self, text_hashes: &BTreeSet<String>) -> Result<()> {
         let listed = |entry: &mut Entry| entry.text_hash.as_ref().is_some_and(|hash| text_hashes.contains(hash));
         self.left_out.extend(self.entries.extract_if(.., listed).map(|entry| &entry.ticket.id));
+        ensure!(!self.entries.is_empty(), "the head was fitted on every one of these tickets; score it on others");
+        Ok(())
     }
 
     /// Scores one run. Every reply goes through the gate again, whatever its row claims.

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use half::bf16;
 
-use super::Config;
-use crate::backend::{Backend, Extent, Limits, Norm, Qkv};
+use super::{Config, Probe};
+use crate::backend::{Backend, Extent, FittedOps, Limits, Norm, Qkv};
 
 pub struct Model<B: Backend> {
     pub(super) embedding: B::Weight,
@@ -54,6 +54,31 @@ impl<B: Backend> Model<B> {
     /// id = argmax, over the allowed ids, of Whead[id] · RMSNorm(x)
     pub fn pick(&self, b: &B, batch: &mut B::Staged, s: &Scratch<B>) -> Result<()> {
         b.pick(&s.reads.normed, self.untied_head.as_ref().unwrap_or(&self.embedding), batch)
+    }
+}
+
+impl<B: FittedOps> Model<B> {
+    /// Runs the layers as far as the probe's deepest, and adds each tapped layer's output to the probe's lines.
+    pub fn tap(
+        &self,
+        b: &B,
+        batch: &B::Staged,
+        cache: &mut B::Cache,
+        s: &mut Scratch<B>,
+        probe: &mut Probe<B>,
+    ) -> Result<()> {
+        b.copy_pages(cache, batch)?;
+        b.embed(&mut s.rows.x, &self.embedding, batch)?;
+        let mut done = 0;
+        for (level, &depth) in probe.depths.iter().enumerate() {
+            for layer in &self.layers[done..depth] {
+                layer.attend(b, batch, cache, &self.rope, s)?;
+                layer.update(b, batch, &mut s.rows)?;
+            }
+            b.tap(&mut probe.lines, &s.rows.x, level, &probe.shape, batch)?;
+            done = depth;
+        }
+        Ok(())
     }
 }
 

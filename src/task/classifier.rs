@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::fitted::Installed;
 use super::method::{Decode, Method, Options};
 use super::{Gate, Reply, Task};
 use crate::constraint::Trie;
 use crate::engine::decode::{Answer, Finish};
-use crate::engine::{Engine, Request, Scheduler, Sequence};
+use crate::engine::{Engine, Scheduler, Sequence};
 use crate::model::{Checkpoint, Frame, Tokenizer};
 use crate::records::{Action, Attempt, FinishReason, Problem, ResultRow, Ticket, text_hash};
 
@@ -31,6 +32,8 @@ pub struct Prepared {
     pub frame: Frame,
     /// The keys and values of the frame's prefix.
     pub instructions: Sequence,
+    /// For `fitted`, once [`Classifier::use_head`] or [`Classifier::use_examples`] has put one on the device.
+    pub(super) head: Option<Arc<Installed>>,
     gate: Gate,
 }
 
@@ -57,7 +60,7 @@ impl Classifier {
         let trie = Arc::new(Trie::build(&task.fields, &tokenizer, checkpoint.config.vocabulary)?);
         let frame = checkpoint.chat.frame(&tokenizer, Some(&task.prompt))?;
         let (instructions, gate) = (engine.prefill(frame.prefix())?, Gate::new(&task.schema)?);
-        Ok(Self { engine, prepared: Prepared { task, tokenizer, trie, frame, instructions, gate } })
+        Ok(Self { engine, prepared: Prepared { task, tokenizer, trie, frame, instructions, head: None, gate } })
     }
 
     /// Answers one ticket.
@@ -141,16 +144,15 @@ impl Run<'_> {
 
     fn start(&mut self, flight: InFlight) {
         let text = flight.ticket.text.as_ref().map_err(String::clone);
-        match text.and_then(|text| self.prepared.frame.rest(text).map_err(|error| format!("{error:#}"))) {
-            Ok(rest) => {
-                let (prefix, decoder) = (self.prepared.instructions.clone(), self.method(&flight).decoder());
-                self.scheduler.submit(flight, Request { prefix, prompt: rest.tokens, decoder });
-            }
+        let request = |text| self.method(&flight).request(self.prepared, text).map_err(|error| format!("{error:#}"));
+        match text.map(String::as_str).and_then(request) {
+            Ok(request) => self.scheduler.submit(flight, request),
             Err(cause) => self.finish(flight, Answer { finish: Finish::Error(cause), ..Answer::default() }),
         }
     }
 
-    fn finish(&mut self, flight: InFlight, answer: Answer) {
+    fn finish(&mut self, flight: InFlight, mut answer: Answer) {
+        self.method(&flight).spell(self.prepared, &mut answer);
         let mut row = self.prepared.judge(&flight.ticket, &answer);
         if row.action == Action::Retry && self.retry.is_some() && flight.first_attempt.is_none() {
             let ResultRow { raw, finish_reason, problem, message, .. } = row;

@@ -1,6 +1,6 @@
 //! Checks tickets' labels against a task's fields.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
@@ -64,4 +64,19 @@ impl<'a> Labels<'a> {
         };
         self.fields.iter().enumerate().map(place).collect()
     }
+}
+
+/// Fields and values in the order that they first appear.
+pub fn fields_in_labels(tickets: &[Ticket]) -> Vec<Field> {
+    let (mut fields, mut places, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
+    for (name, value) in tickets.iter().flat_map(|ticket| &ticket.label).flatten() {
+        let place = *places.entry(name).or_insert_with(|| {
+            fields.push(Field { name: name.clone(), description: None, values: Vec::new() });
+            fields.len() - 1
+        });
+        if !Labels::is_blank(value) && seen.insert((name, value)) {
+            fields[place].values.push(value.clone());
+        }
+    }
+    fields
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::fitted::Installed;
 use super::probabilities::{Marginals, seen_on_path};
 use super::{Prepared, Task};
-use crate::engine::Engine;
 use crate::engine::decode::{Answer, AnswerTree, Decoder, Exact, ForcedTokens, Free, Greedy, GreedyOptions};
+use crate::engine::{Engine, Request};
 use crate::records::ResultRow;
 
 /// So that an answer more likely wrong than right is never accepted.
@@ -25,6 +26,8 @@ pub enum Decode {
     Greedy,
     /// The most probable whole answer, with each field's probabilities
     Exact,
+    /// One pass, in which a head fitted on labelled tickets picks each value
+    Fitted,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,8 +51,8 @@ impl Options {
     /// Refuses options that the way to decode would ignore.
     pub fn check(&self) -> Result<()> {
         ensure!(
-            self.review_below.is_none() || self.decode == Decode::Exact,
-            "--review-below needs a confidence, which this way to decode does not give; add --decode exact"
+            self.review_below.is_none() || matches!(self.decode, Decode::Exact | Decode::Fitted),
+            "--review-below needs a confidence, which this way to decode does not give; add --head, or --decode exact"
         );
         ensure!(
             !self.probabilities || self.decode != Decode::Free,
@@ -68,6 +71,7 @@ pub(super) enum Method {
     Free(Free),
     Greedy { decoder: Greedy, probabilities: bool },
     Exact(Exact, Marginals),
+    Fitted { head: Arc<Installed>, max_tokens: Option<usize> },
 }
 
 impl Method {
@@ -91,14 +95,32 @@ impl Method {
                 let marginals = Marginals::new(&tree, &prepared.task.fields, &prepared.tokenizer);
                 Self::Exact(Exact { tree, max_tokens }, marginals)
             }
+            Decode::Fitted => {
+                let head = prepared.head.clone().context("there is no head, and the task lists no examples to fit")?;
+                ensure!(
+                    head.is_calibrated() || (options.review_below.is_none() && !probabilities),
+                    "this head was fitted without labels, so it gives no probabilities and no confidence; label some \
+                     tickets and fit again, or leave out --probabilities and --review-below"
+                );
+                Self::Fitted { head, max_tokens }
+            }
         })
     }
 
-    pub fn decoder(&self) -> Box<dyn Decoder> {
-        match self {
+    pub fn request(&self, prepared: &Prepared, text: &str) -> Result<Request> {
+        let decoder: Box<dyn Decoder> = match self {
             Self::Free(decoder) => Box::new(decoder.clone()),
             Self::Greedy { decoder, .. } => Box::new(decoder.clone()),
             Self::Exact(decoder, _) => Box::new(decoder.clone()),
+            Self::Fitted { head, .. } => return head.request(prepared, text),
+        };
+        Ok(Request { prefix: prepared.instructions.clone(), prompt: prepared.frame.rest(text)?.tokens, decoder })
+    }
+
+    /// Gives an answer its tokens, where the decoder picked values instead.
+    pub fn spell(&self, prepared: &Prepared, answer: &mut Answer) {
+        if let Self::Fitted { head, max_tokens } = self {
+            head.spell(prepared, answer, *max_tokens);
         }
     }
 
@@ -114,6 +136,7 @@ impl Method {
                 row.probabilities = Some(marginals.of(fields, &answer.answer_probabilities));
                 row.confidence = answer.answer_probabilities.iter().copied().reduce(f64::max);
             }
+            Self::Fitted { head, .. } => head.add_probabilities(prepared, answer, row),
             Self::Free(_) | Self::Greedy { .. } => {}
         }
     }

@@ -2,6 +2,7 @@
 
 mod classifier;
 mod file;
+pub mod fitted;
 mod gate;
 mod generate;
 mod labels;
@@ -19,7 +20,7 @@ pub use classifier::{Classified, Classifier, Prepared};
 pub use file::BUILT_IN;
 pub use gate::{Gate, Verdict};
 pub use generate::generate;
-pub use labels::{Label, Labels};
+pub use labels::{Label, Labels, fields_in_labels};
 pub use method::{Decode, Options};
 
 #[derive(Clone, Debug)]

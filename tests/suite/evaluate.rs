@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -259,7 +259,7 @@ fn tickets_can_be_left_out_by_their_hash() -> Result<()> {
     let task = Task::load("tickets")?;
     let (seen, unseen) = (&task.examples[0], &task.examples[1]);
     let mut key = AnswerKey::new(&task, &task.examples[..2])?;
-    key.leave_out(&HashSet::from_iter(seen.text.as_deref().map(text_hash)));
+    key.leave_out(&BTreeSet::from_iter(seen.text.as_deref().map(text_hash)))?;
     let mut results = Vec::new();
     for ticket in [seen, unseen] {
         let raw = json!(unseen.label).to_string();

@@ -1,6 +1,6 @@
 //! The head and the masked argmax. Bound by: memory bandwidth, for the panels that some read needs.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use half::bf16;
 
 use super::memory::{Array, Buffer, Disjoint, Paging};
@@ -14,6 +14,7 @@ use crate::backend::{Bitmask, Fault, Limits, MaskId, Pick, Read, Scoring};
 pub struct Picker {
     /// Each mask as the panels in which it allows something.
     masks: Vec<Vec<Allowed>>,
+    mask_widths: Vec<usize>,
     /// Read after read: the sums of every panel of the head, or of the mask's panels only.
     sums: Array<Sums>,
     /// Where each read's sums start.
@@ -35,6 +36,7 @@ impl Picker {
     pub fn new(limits: &Limits) -> Result<Self> {
         Ok(Self {
             masks: Vec::new(),
+            mask_widths: Vec::new(),
             sums: Array::zeroed(limits.reads * limits.vocabulary.div_ceil(PANEL), Paging::Small)?,
             starts: Vec::new(),
             whole_reads: Vec::new(),
@@ -49,7 +51,15 @@ impl Picker {
             Allowed { panel, columns }
         });
         self.masks.push(panels.filter(|allowed| allowed.columns != 0).collect());
+        self.mask_widths.push(mask.width());
         MaskId(self.masks.len() as u32 - 1)
+    }
+
+    pub fn check_masks(&self, reads: &[Read], head_rows: usize) -> Result<()> {
+        for width in reads.iter().map(|read| self.mask_widths[read.mask.0 as usize]) {
+            ensure!(width == head_rows, "a mask covers {width} ids, but the head has {head_rows} rows");
+        }
+        Ok(())
     }
 
     pub fn pick<S: Simd>(
@@ -119,28 +129,64 @@ impl Picker {
         });
     }
 
+    pub fn is_empty(&self, read: &Read) -> bool {
+        self.mask(read).is_empty()
+    }
+
+    /// The ids that a read's mask allows, lowest first.
+    pub fn allowed(&self, read: &Read) -> impl Iterator<Item = usize> {
+        self.mask(read).iter().flat_map(|allowed| allowed.columns().map(|column| allowed.panel * PANEL + column))
+    }
+
     fn choose(&self, read: &Read, sums: &[Sums]) -> Pick {
-        let mut id = Err(if self.mask(read).is_empty() { Fault::EmptyMask } else { Fault::NoFiniteScore });
-        let (mut best, mut spoiled, mut scores) = (f32::NEG_INFINITY, false, Vec::new());
-        for (place, &Allowed { panel, mut columns }) in self.mask(read).iter().enumerate() {
-            let sums = &sums[if read.scoring == Scoring::WholeHead { panel } else { place }];
+        let mut best = Best::new(self.is_empty(read), read.with_scores);
+        for (place, allowed) in self.mask(read).iter().enumerate() {
+            let sums = &sums[if read.scoring == Scoring::WholeHead { allowed.panel } else { place }];
             // Nearly every panel of a dense mask ends at this test, which is vectorised. A NaN fails it.
-            if !read.with_scores && sums.iter().fold(true, |all, &sum| all & (sum <= best)) {
+            if !read.with_scores && sums.iter().fold(true, |all, &sum| all & (sum <= best.score)) {
                 continue;
             }
-            while columns != 0 {
-                let column = columns.trailing_zeros() as usize;
-                columns &= columns - 1;
-                let score = sums[column];
-                spoiled |= score.is_nan() || score == f32::INFINITY;
-                if score > best {
-                    (best, id) = (score, Ok((panel * PANEL + column) as u32));
-                }
-                if read.with_scores {
-                    scores.push(score);
-                }
-            }
+            allowed.columns().for_each(|column| best.consider(allowed.panel * PANEL + column, sums[column]));
         }
-        Pick { id: if spoiled { Err(Fault::NanOrPositiveInfinity) } else { id }, scores }
+        best.pick()
+    }
+}
+
+impl Allowed {
+    fn columns(self) -> impl Iterator<Item = usize> {
+        let nonzero = |bits: u64| (bits != 0).then_some(bits);
+        std::iter::successors(nonzero(self.columns), move |bits| nonzero(bits & (bits - 1)))
+            .map(|bits| bits.trailing_zeros() as usize)
+    }
+}
+
+/// An argmax under way, over ids that come lowest first.
+pub struct Best {
+    id: Result<u32, Fault>,
+    score: f32,
+    spoiled: bool,
+    /// Every score so far, if they are wanted.
+    scores: Option<Vec<f32>>,
+}
+
+impl Best {
+    pub fn new(mask_is_empty: bool, with_scores: bool) -> Self {
+        let id = Err(if mask_is_empty { Fault::EmptyMask } else { Fault::NoFiniteScore });
+        Self { id, score: f32::NEG_INFINITY, spoiled: false, scores: with_scores.then(Vec::new) }
+    }
+
+    pub fn consider(&mut self, id: usize, score: f32) {
+        self.spoiled |= score.is_nan() || score == f32::INFINITY;
+        if score > self.score {
+            (self.score, self.id) = (score, Ok(id as u32));
+        }
+        if let Some(scores) = &mut self.scores {
+            scores.push(score);
+        }
+    }
+
+    pub fn pick(self) -> Pick {
+        let id = if self.spoiled { Err(Fault::NanOrPositiveInfinity) } else { self.id };
+        Pick { id, scores: self.scores.unwrap_or_default() }
     }
 }

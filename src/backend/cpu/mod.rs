@@ -4,6 +4,7 @@
 
 mod attention;
 mod cache;
+mod fitted;
 mod head;
 mod isa;
 mod layer;
@@ -87,6 +88,7 @@ impl Backend for Cpu {
         let lines = match extent {
             Extent::Rows => limits.rows,
             Extent::Reads => limits.reads,
+            Extent::Spans => limits.spans,
         };
         Ok(Buffer { values: Array::zeroed(lines.saturating_mul(width), Paging::Huge)?, extent, width })
     }
@@ -100,8 +102,6 @@ impl Backend for Cpu {
     }
 
     fn add_mask(&self, staged: &mut Staged, mask: &Bitmask) -> Result<MaskId> {
-        let (width, vocabulary) = (mask.width(), staged.limits.vocabulary);
-        ensure!(width == vocabulary, "a mask covers {width} ids, but the head has {vocabulary} rows");
         Ok(staged.picker.add_mask(mask))
     }
 
@@ -205,6 +205,7 @@ impl Backend for Cpu {
 
     fn pick(&self, normed: &Buffer<bf16>, head: &Weight, staged: &mut Staged) -> Result<()> {
         assert_eq!(normed.width, head.inputs, "the head's input must be as wide as the head");
+        staged.picker.check_masks(&staged.batch.reads, staged.limits.vocabulary)?;
         let Staged { timer, picker, picks, batch, .. } = staged;
         timer.time(Op::Pick, || {
             *picks = with_simd!(self.simd, simd => picker.pick(simd, &self.pool, normed, head, &batch.reads));

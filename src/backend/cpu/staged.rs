@@ -36,6 +36,7 @@ impl Staged {
         match extent {
             Extent::Rows => self.batch.rows.len(),
             Extent::Reads => self.batch.reads.len(),
+            Extent::Spans => self.batch.spans.len(),
         }
     }
 

@@ -28,17 +28,21 @@ pub const BUILD: Option<Build> = Some(Build {
 pub const BUILD: Option<Build> = None;
 
 /// Every kernel but the products, with its threads a block.
-const BLOCK_SIZES: [(&str, u32); 10] = [
+const BLOCK_SIZES: [(&str, u32); 14] = [
     ("attend_64", 128),
     ("attend_128", 128),
+    ("compare", 256),
     ("copy_pages", 128),
     ("embed", 128),
     ("gather_reads", 128),
     ("norm_heads", 128),
     ("pick_allowed_rows", 256),
     ("pick_from_scores", 256),
+    ("pick_value", 256),
     ("rms_norm", 256),
+    ("standardise", 256),
     ("sweep", 256),
+    ("tap", 256),
 ];
 
 /// A value with the layout of a kernel's parameter.
@@ -57,7 +61,7 @@ macro_rules! parameters {
     ($($(#[$doc:meta])* $visibility:vis struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
         $(#[$doc])*
         #[repr(C)]
-        $visibility struct $name { $($field: $type),* }
+        $visibility struct $name { $($visibility $field: $type),* }
         // SAFETY: `repr(C)` lays numbers out as nvcc does.
         unsafe impl cudarc::driver::DeviceRepr for $name {}
     )*};

@@ -1,6 +1,7 @@
 //! The CUDA back end: the host's side of the kernels in `kernels/`.
 
 mod device;
+mod fitted;
 mod kernels;
 mod memory;
 mod operations;

@@ -76,7 +76,7 @@ parameters! {
         group: u32,
     }
     struct Argmax { batch: Address, tallies: Address, results: Address, words: u32 }
-    struct Head { matrix: Address, bias: Address, inputs: Address, depth: u32 }
+    pub(super) struct Head { matrix: Address, bias: Address, inputs: Address, depth: u32 }
 }
 
 impl Cuda {
@@ -159,7 +159,27 @@ impl Cuda {
         head.check_shape(batch.padded.mask_width, normed.width)?;
         let limit = batch.limits.vocabulary;
         ensure!(head.rows <= limit, "the head has {} rows, but their limit is {limit}", head.rows);
-        let words = head.rows.div_ceil(32);
+        let rows = Head { matrix: head.address(), bias: NULL, inputs: normed.address(), depth: normed.width as u32 };
+        // SAFETY: the head was just checked against the masks and `normed`, and both are bf16.
+        unsafe { self.launch_pick_allowed_rows("pick_allowed_rows", &rows, batch) }?;
+
+        let stride = self.launch_head_scores(&batch.scratch.head_scores, normed, head, batch)? as u32;
+        let (job, grid) = self.argmax(batch, batch.padded.whole_head_reads);
+        // SAFETY: it reads the scores that were just queued, and `stage` holds results to their limit.
+        unsafe { self.kernels.launch("pick_from_scores", grid, &[&job, &batch.scratch.head_scores.address(), &stride]) }
+    }
+
+    /// # Safety
+    /// `head` must be of the kernel's type, with a row for each id of the batch's masks and an input for each read.
+    pub(super) unsafe fn launch_pick_allowed_rows(&self, kernel: &str, head: &Head, batch: &Staged) -> Result<()> {
+        let (job, grid) = self.argmax(batch, batch.padded.allowed_rows_reads);
+        // SAFETY: the caller answers for the head, and `stage` holds results to their limit.
+        unsafe { self.kernels.launch(kernel, grid, &[&job, head]) }
+    }
+
+    /// The job and grid of a masked argmax over this many choices.
+    fn argmax(&self, batch: &Staged, choices: usize) -> (Argmax, [usize; 3]) {
+        let words = batch.padded.mask_width.div_ceil(32);
         let job = Argmax {
             batch: batch.address(),
             tallies: batch.scratch.tallies.address(),
@@ -167,16 +187,7 @@ impl Cuda {
             words: words as u32,
         };
         let blocks = ARGMAX_BLOCKS_AN_SM * self.device.multiprocessors;
-        let grid = |choices: usize| [choices, blocks.div_ceil(choices.max(1)).min(words.div_ceil(32)), 1];
-
-        let rows = Head { matrix: head.address(), bias: NULL, inputs: normed.address(), depth: normed.width as u32 };
-        // SAFETY: the head was just checked against the masks and `normed`, and `stage` holds results to their limit.
-        unsafe { self.kernels.launch("pick_allowed_rows", grid(batch.padded.allowed_rows_reads), &[&job, &rows]) }?;
-
-        let stride = self.launch_head_scores(&batch.scratch.head_scores, normed, head, batch)? as u32;
-        let (scores, grid) = (batch.scratch.head_scores.address(), grid(batch.padded.whole_head_reads));
-        // SAFETY: as above, and it reads the scores that were just queued.
-        unsafe { self.kernels.launch("pick_from_scores", grid, &[&job, &scores, &stride]) }
+        (job, [choices, blocks.div_ceil(choices.max(1)).min(words.div_ceil(32)), 1])
     }
 }
 

@@ -10,7 +10,9 @@ use super::memory::{Address, Memory, Pinned};
 use super::operations::Scratch;
 use super::pass::Recordings;
 use super::storage::Buffer;
-use crate::backend::{Batch, Bitmask, Extent, Fault, Limits, MaskId, PageCopy, Pick, Row, Scoring, Span};
+use crate::backend::{
+    Batch, Bitmask, Extent, Fault, Limits, Line, MaskId, PageCopy, Pick, Row, Scoring, Span, Subject, Tap,
+};
 
 /// The lists of the device's `Batch`, in the order of its fields.
 #[derive(Clone, Copy)]
@@ -23,9 +25,12 @@ enum List {
     Pages,
     SubtreeEnds,
     Copies,
+    Taps,
+    Lines,
+    Subjects,
 }
 
-const LISTS: usize = List::Copies as usize + 1;
+const LISTS: usize = List::Subjects as usize + 1;
 
 /// A list's count and offset.
 const LIST_WORDS: usize = 2;
@@ -105,9 +110,9 @@ pub struct Staged {
 
 impl Staged {
     pub(super) fn new(device: &Arc<Device>, limits: &Limits) -> Result<Self> {
-        let bytes = limits.rows * size_of::<Row>()
-            + limits.reads * (size_of::<u32>() + size_of::<Choice>())
-            + limits.spans * (size_of::<Span>() + size_of::<PageCopy>())
+        let bytes = limits.rows * (size_of::<Row>() + size_of::<Tap>())
+            + limits.reads * (size_of::<u32>() + size_of::<Choice>() + size_of::<Subject>())
+            + limits.spans * (size_of::<Span>() + size_of::<PageCopy>() + size_of::<Line>())
             + (limits.listed_pages + limits.subtree_ends) * size_of::<u32>();
         // Each list may need a word more to be aligned.
         let words = LISTS * (LIST_WORDS + 1) + bytes / size_of::<u32>();
@@ -170,6 +175,9 @@ impl Staged {
         packer.put(List::Pages, batch.pages.iter().copied());
         packer.put(List::SubtreeEnds, batch.subtree_ends.iter().copied());
         packer.put(List::Copies, batch.copies.iter().copied());
+        packer.put(List::Taps, batch.taps.iter().copied());
+        packer.put(List::Lines, batch.lines.iter().copied());
+        packer.put(List::Subjects, batch.subjects.iter().copied());
         // SAFETY: only this function changes `outgoing`, and the caller synchronises before it runs again.
         unsafe { self.batch.start_write(&packer.words[..packer.used]) }
     }
@@ -247,6 +255,7 @@ impl Staged {
         let (lines, limit) = match extent {
             Extent::Rows => (self.lines_in(List::Rows, self.padded.rows), self.limits.rows),
             Extent::Reads => (self.lines_in(List::ReadRows, self.padded.reads), self.limits.reads),
+            Extent::Spans => (self.lines_in(List::Spans, self.padded.spans), self.limits.spans),
         };
         ensure!(
             buffer.extent == extent && buffer.lines >= limit,

@@ -64,6 +64,7 @@ impl<T: Element> Buffer<T> {
         let lines = match extent {
             Extent::Rows => limits.rows,
             Extent::Reads => limits.reads,
+            Extent::Spans => limits.spans,
         };
         Ok(Self { values: Memory::uninitialized(device, lines * width)?, extent, lines, width })
     }

@@ -1,12 +1,14 @@
 //! The ways to answer. Each is a small state machine that asks for steps and never sees a batch or a device.
 
 mod exact;
+mod fitted;
 mod free;
 mod greedy;
 
 use std::sync::Arc;
 
 pub use exact::{AnswerTree, Exact, MAX_TREE_ROWS};
+pub use fitted::Fitted;
 pub use free::Free;
 pub use greedy::{Greedy, GreedyOptions};
 
@@ -48,6 +50,10 @@ pub struct Answer {
     pub forks: Vec<Fork>,
     /// From [`Exact`]: the probability of each of [`AnswerTree::answers`].
     pub answer_probabilities: Vec<f64>,
+    /// From [`Fitted`]: for each field, the row of the head that was picked, and the allowed rows' scores.
+    pub values: Vec<(u32, Vec<f32>)>,
+    /// From [`Fitted`] with no questions: its line of features.
+    pub features: Vec<f32>,
 }
 
 /// A place where the trie allowed more than one token.

@@ -106,13 +106,15 @@ impl<'a> Experiment<'a> {
         device: DeviceChoice,
         numeric_check: Option<String>,
     ) -> Result<Findings> {
-        let (modes, notes) = stages.possible(Decode::value_variants());
+        let (modes, notes) = stages.possible(Decode::value_variants(), checkpoint);
         stages.announce(modes.len());
 
         let mut development = Vec::new();
         for &mode in &modes {
             let answers = stages.development(mode)?;
-            let scores = self.development_key.as_ref().map(|key| key.score(&saved(&answers))).transpose()?;
+            // The head was fitted on these tickets, so its score on them would say nothing.
+            let key = self.development_key.as_ref().filter(|_| mode != Decode::Fitted);
+            let scores = key.map(|key| key.score(&saved(&answers))).transpose()?;
             development.push(scores.map(|scores| scores.rates.exact));
         }
 

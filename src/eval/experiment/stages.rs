@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::findings::{ForkCounts, Spread, Timing};
 use super::folder::{self, RunFolder};
 use super::{Event, name_of};
+use crate::model::Checkpoint;
 use crate::records::Ticket;
 use crate::task::{Classified, Classifier, Decode, Options, Task};
 
@@ -26,11 +27,12 @@ pub(super) struct Stages<'a> {
 
 impl Stages<'_> {
     /// The modes that this task can have, and a note for each of the others.
-    pub fn possible(&mut self, modes: &[Decode]) -> (Vec<Decode>, Vec<String>) {
+    pub fn possible(&mut self, modes: &[Decode], checkpoint: &Checkpoint) -> (Vec<Decode>, Vec<String>) {
         let (mut possible, mut notes) = (Vec::new(), Vec::new());
         for &mode in modes {
             (self.tell)(Event::Stage(format!("{}: preparing", name_of(mode))));
-            match self.classifier.classify_all(&[], &options(mode)) {
+            let head = (mode == Decode::Fitted).then(|| self.classifier.use_examples(checkpoint, &|_, _, _| {}));
+            match head.transpose().and_then(|_| self.classifier.classify_all(&[], &options(mode))) {
                 Ok(_) => possible.push(mode),
                 Err(cause) => notes.push(format!("`{}` is left out: {cause:#}", name_of(mode))),
             }

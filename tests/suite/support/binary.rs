@@ -37,7 +37,11 @@ impl Folder {
     /// The binary, ready for more arguments, an environment or standard input; then give it to [`Run::of`].
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_trieage"));
-        command.current_dir(self.0.path()).env_remove("TRIEAGE_MODEL").args(args);
+        command
+            .current_dir(self.0.path())
+            .env_remove("TRIEAGE_MODEL")
+            .env("TRIEAGE_CACHE", self.path(".cache"))
+            .args(args);
         command
     }
 

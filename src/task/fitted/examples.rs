@@ -1,0 +1,144 @@
+//! The tickets to fit on, checked before a model is loaded.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::{Map, json};
+
+use crate::constraint::Field;
+use crate::records::{Ticket, excerpt, plain, read_tickets};
+use crate::task::{Label, Labels, Task, fields_in_labels};
+
+/// The solver holds a number for each pair of rows: 2.5 GB at this many.
+const MOST_ROWS: usize = 25_000;
+
+/// With fewer, a value's mean score says more about these tickets than about the model.
+const FEWEST_UNLABELLED: usize = 10;
+
+/// In a field with more values than this, names such as `card_arrival` say enough to serve as examples.
+const NAMES_HELP_ABOVE: usize = 10;
+
+pub struct Examples<'a> {
+    /// Those with a label, or all of them if none has one.
+    pub tickets: Vec<&'a Ticket>,
+    /// One for each ticket, or none at all.
+    pub labels: Vec<Label>,
+    /// Rows that were left out because they label no field.
+    pub skipped: usize,
+}
+
+/// Reads a file of tickets, and stops as soon as there are too many.
+pub fn read_examples(path: &Path) -> Result<Vec<Ticket>> {
+    let tickets: Vec<Ticket> = read_tickets(path)?.take(MOST_ROWS + 1).collect::<Result<_>>()?;
+    check_rows(&tickets).with_context(|| path.display().to_string())?;
+    Ok(tickets)
+}
+
+fn check_rows(tickets: &[Ticket]) -> Result<()> {
+    ensure!(
+        !tickets.is_empty(),
+        "there are no rows; write one a line, as {{\"text\": …, \"label\": {{field: value}}}}"
+    );
+    ensure!(tickets.len() <= MOST_ROWS, "there are over {MOST_ROWS} rows, the most that a fit takes; use a sample");
+    tickets.iter().find_map(|ticket| ticket.text.as_ref().err()).map_or(Ok(()), |cause| Err(anyhow!("{cause}")))
+}
+
+/// A task with the labels' fields. Values are sorted, so that the prompt does not depend on the order of the rows.
+pub fn task_from_labels(name: &str, tickets: &[Ticket]) -> Result<Task> {
+    let fields = fields_in_labels(tickets);
+    ensure!(!fields.is_empty(), "no row has a \"label\"; add labels, or name the fields with --task or --schema");
+    let mut properties = Map::new();
+    for Field { name, mut values, .. } in fields {
+        ensure!(!values.is_empty(), "every label of {name:?} is blank; fill some in, or remove the field");
+        if let Some(nested) = values.iter().find(|value| value.is_array() || value.is_object()) {
+            let holds = |ticket: &&Ticket| ticket.label.as_ref().and_then(|label| label.get(&name)) == Some(nested);
+            let (line, found) =
+                (tickets.iter().find(holds).map_or(0, |ticket| ticket.line), excerpt(&plain(nested), 60));
+            bail!("line {line}: the label's {name:?} is {found}; give one string, number or boolean");
+        }
+        values.sort_by_cached_key(plain);
+        properties.insert(name, json!({"enum": values}));
+    }
+    let required: Vec<_> = properties.keys().collect();
+    let schema =
+        json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+    let task = Task::from_schema(name, schema, None)?;
+    for field in &task.fields {
+        ensure!(field.values.len() > 1, one_class(field, 0, tickets));
+    }
+    Ok(task)
+}
+
+impl<'a> Examples<'a> {
+    pub fn new(task: &Task, tickets: &'a [Ticket]) -> Result<Self> {
+        check_rows(tickets)?;
+        let tests: HashSet<_> = task.tests.iter().map(|ticket| &ticket.text).collect();
+        if let Some(ticket) = tickets.iter().find(|ticket| tests.contains(&ticket.text)) {
+            bail!("line {}: this is one of the task's test tickets, which are never fitted on; remove it", ticket.line);
+        }
+
+        let (reader, mut examples) = (Labels::new(&task.fields), Self { tickets: vec![], labels: vec![], skipped: 0 });
+        for ticket in tickets {
+            match reader.of(ticket)? {
+                Some(label) => {
+                    examples.tickets.push(ticket);
+                    examples.labels.push(label);
+                }
+                None => examples.skipped += 1,
+            }
+        }
+        if examples.labels.is_empty() {
+            let count = tickets.len();
+            ensure!(
+                count >= FEWEST_UNLABELLED,
+                "none of the {count} rows has a \"label\", and a fit without labels needs {FEWEST_UNLABELLED} rows or \
+                 more; add labels or rows"
+            );
+            return Ok(Self { tickets: tickets.iter().collect(), labels: vec![], skipped: 0 });
+        }
+
+        for (index, field) in task.fields.iter().enumerate().filter(|(_, field)| field.values.len() > 1) {
+            let mut given = examples.labels.iter().filter_map(|label| label[index]);
+            let first =
+                given.next().with_context(|| format!("no row labels {:?}; label it, or drop it", field.name))?;
+            ensure!(given.any(|other| other != first), one_class(field, first, tickets));
+        }
+        Ok(examples)
+    }
+
+    /// How many examples each of a field's values has.
+    pub fn counts(&self, field: usize, values: usize) -> Vec<usize> {
+        counts(&self.labels, field, values)
+    }
+}
+
+fn one_class(field: &Field, value: usize, tickets: &[Ticket]) -> String {
+    let (first, last, value) = (tickets[0].line, tickets[tickets.len() - 1].line, field.values[value].to_string());
+    format!(
+        "lines {first} to {last}: the only label of {:?} is {}, and one class leaves nothing to tell apart; add \
+         examples of another value",
+        field.name,
+        excerpt(&value, 60)
+    )
+}
+
+/// How many of `labels` give each of a field's values.
+pub fn counts<'a>(labels: impl IntoIterator<Item = &'a Label>, field: usize, values: usize) -> Vec<usize> {
+    let mut counts = vec![0; values];
+    labels.into_iter().filter_map(|label| label[field]).for_each(|value| counts[value] += 1);
+    counts
+}
+
+/// Values' names as more examples. They keep a value that has none within reach.
+pub fn names_as_examples(fields: &[Field], labels: &[Label]) -> Vec<(String, Label)> {
+    let mut names = Vec::new();
+    for (index, field) in fields.iter().enumerate() {
+        let counts = counts(labels, index, field.values.len());
+        for value in (0..counts.len()).filter(|&value| counts[value] == 0 || counts.len() > NAMES_HELP_ABOVE) {
+            let label = (0..fields.len()).map(|other| (other == index).then_some(value)).collect();
+            names.push((plain(&field.values[value]).replace('_', " "), label));
+        }
+    }
+    names
+}

@@ -1,0 +1,27 @@
+//! Fitted heads: kernel ridge regression on the frozen model's hidden states. `docs/fit.md` has the recipe.
+//!
+//! A ticket's `message` and `branches` go through one pass, which is tapped at some `depths`. `fit` turns the features
+//! of checked `examples` into a `head`, by way of `groups`, `ridge` and `calibration`, and `installed` answers with it.
+
+mod branches;
+mod cache;
+mod calibration;
+mod depths;
+mod examples;
+mod file;
+mod fit;
+mod groups;
+mod head;
+mod installed;
+mod message;
+mod ridge;
+mod solve;
+mod unlabelled;
+
+pub use cache::Source;
+pub use examples::{Examples, read_examples, task_from_labels};
+pub use file::HeadFile;
+pub use fit::{Fit, OnProgress};
+pub use head::Head;
+pub(super) use installed::Installed;
+pub use solve::{Guess, HeldOut};
