@@ -228,7 +228,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in options.cases or CASES:
             try:
-                CASES[name](Bench(options.binary, options.model, options.data, Path(folder)))
+                CASES[name](Bench(options.binary.resolve(), options.model, options.data, Path(folder)))
             except FileNotFoundError as error:
                 sys.exit(f"{name}: there is no {error.filename}; see docs/fit.md for --data and --binary")
             sys.stdout.flush()

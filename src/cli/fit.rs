@@ -51,7 +51,7 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     drop(progress);
 
     let (head, depth, layers) = (args.output.display(), fit.head.depth(), checkpoint.config.layers);
-    let time = classifier.engine.describe().keeps_time.then(|| format!(" in {fitted_in:.1} s")).unwrap_or_default();
+    let time = if classifier.engine.describe().keeps_time { format!(" in {fitted_in:.1} s") } else { String::new() };
     eprintln!(
         "Fitted {head}{time}. Its pass runs {depth} of the model's {layers} layers; use it with `classify --head`."
     );

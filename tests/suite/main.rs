@@ -11,6 +11,7 @@ mod emulator;
 mod evaluate;
 mod experiment;
 mod fetch;
+mod fit;
 mod gate;
 mod inspect_trie;
 mod kernels;
@@ -39,6 +40,7 @@ fn main() {
         task::trials(),
         gate::trials(),
         evaluate::trials(),
+        fit::trials(),
         experiment::trials(),
         check::trials(),
         inspect_trie::trials(),

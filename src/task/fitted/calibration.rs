@@ -33,9 +33,10 @@ impl Calibration {
     }
 
     /// Ridge pulls a score towards its value's share, and sharpening that too would bury a rare value. So only the
-    /// rest is sharpened, and with no evidence a value's probability is its share.
+    /// rest is sharpened, and the share comes back as a prior. Its root serves better than itself: wrong labels hurt a
+    /// rare value most.
     fn with(sharpness: f32, scores: MatRef<f32>, labels: &[usize], shares: &[f32]) -> Self {
-        let bias: Vec<f32> = shares.iter().map(|share| share.ln() - sharpness * share).collect();
+        let bias: Vec<f32> = shares.iter().map(|share| share.sqrt().ln() - sharpness * share).collect();
         let mean = bias.iter().sum::<f32>() / bias.len() as f32;
         let mut calibration = Self { sharpness, bias: bias.iter().map(|bias| bias - mean).collect(), loss: 0.0 };
         // A few rows that are all right do not prove certainty, so each label is doubted by about one row's worth.

@@ -14,7 +14,7 @@ mod groups;
 mod head;
 mod installed;
 mod message;
-mod ridge;
+pub mod ridge;
 mod solve;
 mod unlabelled;
 

@@ -3,6 +3,7 @@
 mod attention;
 mod cpu;
 mod cuda;
+mod fitted;
 mod head;
 mod launches;
 mod linear;
@@ -10,4 +11,4 @@ mod reference;
 mod rig;
 mod sequences;
 
-tests![; linear::trials(), attention::trials(), head::trials(), launches::trials(), cpu::trials(), cuda::trials()];
+tests![; linear::trials(), attention::trials(), head::trials(), fitted::trials(), launches::trials(), cpu::trials(), cuda::trials()];
