@@ -1,10 +1,10 @@
 //! The tickets to fit on, checked before a model is loaded.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 use crate::constraint::Field;
 use crate::records::{Ticket, excerpt, plain, read_tickets};
@@ -51,12 +51,7 @@ pub fn task_from_labels(name: &str, tickets: &[Ticket]) -> Result<Task> {
     let mut properties = Map::new();
     for Field { name, mut values, .. } in fields {
         ensure!(!values.is_empty(), "every label of {name:?} is blank; fill some in, or remove the field");
-        if let Some(nested) = values.iter().find(|value| value.is_array() || value.is_object()) {
-            let holds = |ticket: &&Ticket| ticket.label.as_ref().and_then(|label| label.get(&name)) == Some(nested);
-            let (line, found) =
-                (tickets.iter().find(holds).map_or(0, |ticket| ticket.line), excerpt(&plain(nested), 60));
-            bail!("line {line}: the label's {name:?} is {found}; give one string, number or boolean");
-        }
+        check_values(&name, &values, tickets)?;
         values.sort_by_cached_key(plain);
         properties.insert(name, json!({"enum": values}));
     }
@@ -68,6 +63,25 @@ pub fn task_from_labels(name: &str, tickets: &[Ticket]) -> Result<Task> {
         ensure!(field.values.len() > 1, one_class(field, 0, tickets));
     }
     Ok(task)
+}
+
+/// With no schema to hold labels to, a slip such as `High` for `high` would silently become a class of its own.
+fn check_values(field: &str, values: &[Value], tickets: &[Ticket]) -> Result<()> {
+    let line_of = |value| {
+        let holds = |ticket: &&Ticket| ticket.label.as_ref().and_then(|label| label.get(field)) == Some(value);
+        tickets.iter().find(holds).map_or(0, |ticket| ticket.line)
+    };
+    let shown = |value: &Value| excerpt(&value.to_string(), 60);
+    let mut spellings = HashMap::new();
+    for value in values {
+        let found = || format!("line {}: the label's {field:?} is {}", line_of(value), shown(value));
+        ensure!(!value.is_array() && !value.is_object(), "{}; give one string, number or boolean", found());
+        if let Some(first) = spellings.insert(plain(value).trim().trim_end_matches('.').to_lowercase(), value) {
+            let (found, line, first) = (found(), line_of(first), shown(first));
+            bail!("{found}, but line {line} has {first}; spell them alike, or list both in a --schema");
+        }
+    }
+    Ok(())
 }
 
 impl<'a> Examples<'a> {

@@ -108,7 +108,7 @@ fn text_that_only_looks_like_a_wrapper_is_kept() -> Result<()> {
 
 fn a_bad_ticket_fails_alone() -> Result<()> {
     let (folder, mut rows) = (fitted()?, tickets(100..102));
-    rows.splice(1..1, [json!({"text": " "}), json!({"text": "parcel ".repeat(3000)})]);
+    rows.splice(1..1, [json!({"text": " "}), json!({"text": "zq ".repeat(3000)})]);
     let results = classify(&folder, &rows, &[])?.exits_with(3).rows()?;
     let actions: Vec<_> = results.iter().map(|result| result["action"] == "fail").collect();
     assert_eq!(actions, [false, true, true, false]);

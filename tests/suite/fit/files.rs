@@ -72,7 +72,7 @@ fn only_a_head_is_replaced_and_only_by_a_whole_one() -> Result<()> {
     run(&folder, &["fit", "labelled.jsonl", "-o", "no/head"])?.fails_saying(&["cannot write no/head"]);
 
     let mut rows = tickets(0..12);
-    rows[7]["text"] = json!("parcel ".repeat(3000));
+    rows[7]["text"] = json!("zq ".repeat(3000));
     fit(&folder, &rows, &[])?.fails_saying(&["line 8", "too long"]);
     assert!(fs::read(folder.path("head"))? == before);
     assert_eq!(fs::read_dir(folder.path(""))?.count(), 2);

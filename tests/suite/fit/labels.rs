@@ -73,6 +73,7 @@ fn bad_labels_are_refused_with_their_row() -> Result<()> {
     let task = ["--task", "task.json"];
     refuses(&with(|row| row["label"]["team"] = json!("Post")), &task, &["line 5", "\"Post\"", "allows"])?;
     refuses(&with(|row| row["label"]["team"] = json!(["post"])), &[], &["line 5", "one string"])?;
+    refuses(&with(|row| row["label"]["team"] = json!("Post ")), &[], &["line 5", "line 2", "spell them alike"])?;
     refuses(&with(|row| row["text"] = json!("")), &[], &["line 5", "empty"])?;
     refuses(&with(|row| *row = tickets(50..51).remove(0)), &task, &["line 5", "test tickets"])?;
     let one_class: Vec<_> = tickets(0..12).into_iter().step_by(3).collect();
@@ -124,7 +125,10 @@ fn a_fit_that_is_too_large_is_refused() -> Result<()> {
     let folder = Folder::new()?;
     fit(&folder, &tickets(0..25_001), &["--model", "./none"])?.fails_saying(&["over 25000 rows", "sample"]);
     let rows: Vec<_> = (0..12_000).map(|id| json!({"text": format!("t{id}"), "label": {"code": id}})).collect();
-    fit(&folder, &rows, &[])?.fails_saying(&["12000 values", "GiB", "fewer"]);
+    let codes = json!({"enum": (0..12_000).collect::<Vec<_>>()});
+    let schema = json!({"type": "object", "properties": {"code": codes}, "required": ["code"]});
+    folder.write("task.json", json!({"version": 1, "schema": schema, "prompt": "Give its code."}).to_string())?;
+    fit(&folder, &rows, &["--task", "task.json"])?.fails_saying(&["12000 values", "GiB", "fewer"]);
     Ok(())
 }
 
