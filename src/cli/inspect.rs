@@ -87,8 +87,9 @@ fn trace(out: &mut impl Write, answer: &Answer, tokenizer: &Tokenizer) -> Result
         }
     }
     let (tokens, forks, passes) = (answer.tokens.len(), answer.forks.len(), answer.passes);
+    let unit = if passes == 1 { "pass" } else { "passes" };
     writeln!(out, "\nanswer: {}", text(&answer.tokens))?;
-    Ok(writeln!(out, "{tokens} tokens, {forks} chosen and {} forced, in {passes} passes", tokens - forks)?)
+    Ok(writeln!(out, "{tokens} tokens, {forks} chosen and {} forced, in {passes} {unit}", tokens - forks)?)
 }
 
 fn dump(path: &Path, engine: &mut Engine, prompt: &[u32], answer: &[u32]) -> Result<()> {

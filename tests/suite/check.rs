@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::support::binary::{Folder, Run};
-use crate::support::harness::Skipped;
-use crate::support::models::{ModelCopy, fixture, qwen_vocabulary, smollm2_135m};
+use crate::support::models::{ModelCopy, fixture, qwen_vocabulary, reported_cases, smollm2_135m};
 
 tests![
     only_whole_compact_answers_are_accepted,
@@ -101,12 +100,8 @@ fn reported_cases_pass(model: &str) -> Result<()> {
         ("r23", "`type` at #/properties/why"),
         ("r25", "`format` at #/properties/due"),
     ];
-    let Ok(cases) = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/cases/reports.jsonl")) else {
-        bail!(Skipped("no ../shared/cases"));
-    };
     let mut finite = 0;
-    for line in cases.lines() {
-        let case: Value = serde_json::from_str(line)?;
+    for case in reported_cases()? {
         let in_request = case.pointer("/input/request/response_format/json_schema/schema");
         let Some(schema) = case.pointer("/input/schema").or(in_request) else { continue };
         if let Some((_, keyword)) = REFUSED.iter().find(|(id, _)| case["id"] == *id) {

@@ -8,6 +8,10 @@ mod check;
 mod checkpoint;
 mod cuda;
 mod emulator;
+mod classify;
+mod cuda;
+mod decoding;
+mod devices;
 mod evaluate;
 mod experiment;
 mod fetch;
@@ -19,6 +23,7 @@ mod records;
 mod schema;
 mod task;
 mod tokenizer;
+mod transformers;
 mod trie;
 
 fn main() {
@@ -35,7 +40,11 @@ fn main() {
         trie::trials(),
         checkpoint::trials(),
         tokenizer::trials(),
+        transformers::trials(),
+        decoding::trials(),
         // Commands.
+        classify::trials(),
+        devices::trials(),
         records::trials(),
         task::trials(),
         gate::trials(),

@@ -9,3 +9,6 @@ pub mod models;
 
 pub mod binary;
 pub mod cuda;
+#[macro_use]
+pub mod devices;
+pub mod scripted;

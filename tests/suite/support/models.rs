@@ -45,6 +45,14 @@ pub fn qwen_vocabulary() -> Result<&'static str> {
     Ok(FOLDER)
 }
 
+/// Problems reported against other engines, which are kept outside the project.
+pub fn reported_cases() -> Result<Vec<Value>> {
+    let Ok(cases) = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/cases/reports.jsonl")) else {
+        bail!(Skipped("no ../shared/cases"));
+    };
+    Ok(cases.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+}
+
 /// A copy of a tiny model in a temporary folder, for a test to change.
 pub struct ModelCopy(TempDir);
 
