@@ -15,3 +15,7 @@ pub mod records;
 pub mod task;
 
 pub mod eval;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/exercise.md")]
+struct Exercise;

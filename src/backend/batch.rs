@@ -32,6 +32,17 @@ pub struct Batch {
     pub subjects: Vec<Subject>,
 }
 
+impl Batch {
+    /// One new sequence in the cache's first pages, with no reads.
+    pub fn chain(tokens: impl IntoIterator<Item = u32>) -> Self {
+        let rows: Vec<_> = (0..).zip(tokens).map(|(position, token)| Row { token, position, slot: position }).collect();
+        let count = rows.len() as u32;
+        let span =
+            Span { first_row: 0, rows: count, first_entry: 0, first_page: 0, trunk: count, first_subtree_end: 0 };
+        Self { rows, spans: vec![span], pages: (0..count.div_ceil(PAGE_SLOTS as u32)).collect(), ..Self::default() }
+    }
+}
+
 /// One token to compute.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

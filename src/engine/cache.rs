@@ -79,6 +79,10 @@ impl Sequence {
         self.pages[page].number * PAGE_SLOTS as u32 + offset as u32
     }
 
+    pub(super) fn drop_last(&mut self, entries: usize) {
+        self.entries -= entries;
+    }
+
     /// The pages that hold entries.
     pub(super) fn pages(&self) -> impl Iterator<Item = u32> {
         self.pages[..self.entries.div_ceil(PAGE_SLOTS)].iter().map(|page| page.number)

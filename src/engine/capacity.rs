@@ -20,14 +20,17 @@ pub struct Capacity {
     /// Pages in the cache.
     pub pages: usize,
     pub limits: Limits,
+    /// The rows that a pass may have for nothing, to look ahead with.
+    pub spare_rows: usize,
 }
 
 impl Capacity {
     pub fn new(device: &Device, config: &Config, context: Option<usize>) -> Result<Self> {
         // Enough rows for the matrix products to be bound by arithmetic. More would only overflow a CPU's caches.
-        let (rows, spans) = match device {
-            Device::Cpu(_) => (512, 64),
-            Device::Cuda(_) => (2048, 256),
+        // CUDA does not look ahead, so that a step returns one id a sequence.
+        let (rows, spans, spare_rows) = match device {
+            Device::Cpu(cpu) => (512, 64, cpu.rows_bound_by_bandwidth()),
+            Device::Cuda(_) => (2048, 256, 0),
         };
         let entry_bytes = config.layers * 2 * config.heads.key_value_width() * size_of::<half::f16>();
         let affordable = CACHE_BUDGET / entry_bytes;
@@ -38,7 +41,7 @@ impl Capacity {
             config.max_positions
         );
         // One sequence may fill the context and then carry a tree; a fork copies a page.
-        let longest = (context + MAX_TREE_ROWS).div_ceil(PAGE_SLOTS) + 1;
+        let longest = (context + MAX_TREE_ROWS + spare_rows).div_ceil(PAGE_SLOTS) + 1;
         let pages = longest.max(affordable.min(spans * TYPICAL_ENTRIES) / PAGE_SLOTS);
         let limits = Limits {
             rows,
@@ -50,6 +53,6 @@ impl Capacity {
             scores: rows * SPARSE_TOKENS / 8,
             vocabulary: config.vocabulary,
         };
-        Ok(Self { context, pages, limits })
+        Ok(Self { context, pages, limits, spare_rows })
     }
 }

@@ -29,8 +29,10 @@ impl Work {
         self.step.rows() - self.rows_done
     }
 
+    /// The next step follows this one's chain. Its tree is dropped, and those entries are written over.
     pub(super) fn go_on_with(&mut self, step: Step) {
-        assert!(self.rows_left() == 0 && self.step.tree.is_empty(), "only a finished chain can go on");
+        assert!(self.rows_left() == 0, "only a finished step can go on");
+        self.sequence.drop_last(self.step.tree.len());
         (self.step, self.rows_done, self.questions_done) = (step, 0, 0);
     }
 

@@ -83,10 +83,12 @@ impl<'e, Tag> Scheduler<'e, Tag> {
                 return self.finish(job, Finish::Error(cause));
             }
         };
-        match job.advance(&[]) {
+        let spare_rows = self.spare_rows(self.running.len() + 1);
+        match job.advance(&[], spare_rows.saturating_sub(prompt.len())) {
             Next::Done(finish) => self.finish(job, finish),
             Next::Step(step) => {
-                let (first_step, entries) = (step.after_prompt(&prompt), prompt.len() + answer_room);
+                let (first_step, entries) =
+                    (step.after_prompt(&prompt), prompt.len() + answer_room + self.spare_rows(1));
                 self.waiting.push_back(Waiting { job, prefix, first_step, entries });
                 self.admit();
             }
@@ -143,6 +145,7 @@ impl<'e, Tag> Scheduler<'e, Tag> {
         let last_line = self.running.iter().filter_map(|running| running.work.line_to_fetch()).max();
         let mut lines = last_line.map_or(Ok(Vec::new()), |last| self.engine.runner.lines(last + 1))?;
 
+        let spare_rows = self.spare_rows(self.running.len());
         for (mut running, share) in std::mem::take(&mut self.running).into_iter().zip(shares) {
             running.job.answer.passes += usize::from(share.is_some());
             running.picks.extend(picks.by_ref().take(share.unwrap_or(0)));
@@ -150,7 +153,7 @@ impl<'e, Tag> Scheduler<'e, Tag> {
                 running.job.answer.features = std::mem::take(&mut lines[line]);
             }
             if running.work.rows_left() == 0 {
-                match running.job.advance(&std::mem::take(&mut running.picks)) {
+                match running.job.advance(&std::mem::take(&mut running.picks), spare_rows) {
                     Next::Step(step) => running.work.go_on_with(step),
                     Next::Done(finish) => {
                         self.finish(running.job, finish);
@@ -163,14 +166,19 @@ impl<'e, Tag> Scheduler<'e, Tag> {
         Ok(())
     }
 
+    /// Each request's share of the rows that a pass computes in the time that it takes to read the weights.
+    fn spare_rows(&self, requests: usize) -> usize {
+        self.engine.capacity.spare_rows / requests
+    }
+
     fn finish(&mut self, job: Job<Tag>, finish: Finish) {
         self.finished.push((job.tag, Answer { finish, ..job.answer }));
     }
 }
 
 impl<Tag> Job<Tag> {
-    fn advance(&mut self, picks: &[Pick]) -> Next {
-        let next = self.decoder.advance(picks, &mut self.answer);
+    fn advance(&mut self, picks: &[Pick], spare_rows: usize) -> Next {
+        let next = self.decoder.advance(picks, &mut self.answer, spare_rows);
         next.unwrap_or_else(|fault| {
             Next::Done(Finish::Error(format!("numeric fault: {fault}; `trieage doctor --model` checks the model")))
         })

@@ -16,7 +16,7 @@ pub struct Mask {
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub chain: Vec<u32>,
-    /// In depth-first order. A step with a tree is its sequence's last.
+    /// In depth-first order. These rows last only for the step.
     pub tree: Vec<TreeRow>,
     /// In order of their rows.
     pub questions: Vec<Question>,

@@ -8,7 +8,7 @@ use trieage::backend::cpu::Isa;
 
 use crate::support::binary::{Folder, Run};
 use crate::support::devices::{On, cpu_and_cuda, reference_task};
-use crate::support::models::{ModelCopy, fixture, reported_cases, smollm2_135m};
+use crate::support::models::{ModelCopy, fixture, reported_cases, smollm2_135m, smollm2_360m};
 use crate::support::scripted::token;
 
 tests![
@@ -105,12 +105,12 @@ fn a_ticket_that_cannot_be_answered_gets_its_own_row(on: On) -> Result<()> {
 }
 
 fn inspect_traces_a_ticket_fork_by_fork(on: On) -> Result<()> {
-    let model = crate::support::scripted::model(&[(token("x")?, 9.0), (token("2")?, 3f32.ln())], &[])?;
+    let model = crate::support::scripted::model(&[(token("x")?, 9.0), (token("2")?, 1.0)], &[])?;
     let folder = Folder::new()?;
     folder.write("schema.json", r#"{"type": "object", "properties": {"k": {"enum": [1, 2]}}}"#)?;
     let mut command = on.command(&folder, model.model(), &["inspect", "--schema", "schema.json", "--text", "a"]);
     let trace = Run::of(command.args(["--dump", "dump.safetensors"]))?.exits_with(0).stdout;
-    for part in ["fork 1, after {\"k\":", ">  75.0%  `2`", "   25.0%  `1`", "wanted `x`", "mask forbids", "in 1 pass"] {
+    for part in ["fork 1, after {\"k\":", ">  73.1%  `2`", "   26.9%  `1`", "wanted `x`", "mask forbids", "in 1 pass"] {
         assert!(trace.contains(part), "no {part:?} in:\n{trace}");
     }
     Run::of(&mut command)?.fails_saying(&["dump.safetensors exists"]);
@@ -189,7 +189,7 @@ fn reported_ticket_cases_pass() -> Result<()> {
         let args = ["classify", "--schema", "schema.json", "--text", &text];
         Ok((Run::of(On::best_cpu().command(&folder, model, &args).args(options))?.json()?, case["accept"].clone()))
     };
-    let (row, _) = run("r05", smollm2_135m()?, &[])?;
+    let (row, _) = run("r05", smollm2_360m()?, &[])?;
     assert_eq!(row["output"], json!({"topic": "account_access"}));
     for (id, model) in [("r13", smollm2_135m()?), ("r29", &fixture("tiny-qwen3")), ("r31", &fixture("tiny-qwen2"))] {
         let (row, accepted) = run(id, model, &[])?;

@@ -1,16 +1,23 @@
 //! The ways to decode, on models whose logits the tests choose.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
+use trieage::backend::cpu::Isa;
+use trieage::backend::{DeviceChoice, DeviceKind};
+use trieage::engine::Engine;
+use trieage::model::Checkpoint;
+use trieage::task::{Classified, Classifier, Decode, Options, Task};
 
 use crate::support::binary::{Folder, Run};
 use crate::support::devices::{On, cpu_and_cuda};
+use crate::support::harness::Skipped;
 use crate::support::models::fixture;
 use crate::support::scripted::{self, HEAD_ROWS, token};
 
 tests![
     a_tree_too_large_for_exact_is_refused_naming_greedy,
     a_schema_of_constants_needs_no_pass,
+    looking_ahead_saves_passes_and_changes_no_answer,
     generate_keeps_a_character_whole_across_tokens,
     generate_follows_a_schema;
     on_devices![cpu_and_cuda();
@@ -140,13 +147,31 @@ fn exact_finds_the_answer_that_greedy_misses(on: On) -> Result<()> {
     Ok(())
 }
 
+fn classifier(device: DeviceChoice) -> Result<Classifier> {
+    let checkpoint = Checkpoint::open(&fixture("tiny-qwen2"), &|_| {})?;
+    Classifier::new(Engine::load(device.open()?, &checkpoint, None)?, &checkpoint, Task::load("tickets")?)
+}
+
+fn looking_ahead_saves_passes_and_changes_no_answer() -> Result<()> {
+    if Isa::best() == Isa::Portable {
+        bail!(Skipped("the portable path has no rows to spare"));
+    }
+    // More threads leave more rows to spare, and a token limit turns looking ahead off.
+    let mut classifier = classifier(DeviceChoice { kind: DeviceKind::Cpu, threads: Some(16), isa: None })?;
+    let tickets = classifier.prepared.task.examples[..8].to_vec();
+    let options = Options { batch: Some(1), probabilities: true, ..Options::default() };
+    let ahead = classifier.classify_all(&tickets, &options)?;
+    let plain = classifier.classify_all(&tickets, &Options { max_tokens: Some(1000), ..options })?;
+
+    assert!(ahead.iter().map(|result| &result.row).eq(plain.iter().map(|result| &result.row)));
+    let passes = |results: &[Classified]| results.iter().map(|result| result.answer.passes).sum::<usize>();
+    assert!(passes(&ahead) < passes(&plain), "{} passes against {}", passes(&ahead), passes(&plain));
+    Ok(())
+}
+
 fn stepwise_takes_more_passes_to_the_same_answers(on: On) -> Result<()> {
-    use trieage::backend::{DeviceChoice, DeviceKind};
-    use trieage::task::{Classifier, Decode, Options, Task};
-    let checkpoint = trieage::model::Checkpoint::open(&fixture("tiny-qwen2"), &|_| {})?;
     let kind = if on == On::Cuda { DeviceKind::Cuda } else { DeviceKind::Cpu };
-    let engine = trieage::engine::Engine::load(DeviceChoice { kind, ..Default::default() }.open()?, &checkpoint, None)?;
-    let mut classifier = Classifier::new(engine, &checkpoint, Task::load("tickets")?)?;
+    let mut classifier = classifier(DeviceChoice { kind, ..DeviceChoice::default() })?;
     let mut answer = |decode| classifier.classify("My parcel is late.", &Options { decode, ..Options::default() });
 
     let (greedy, stepwise) = (answer(Decode::Greedy)?.answer, answer(Decode::Stepwise)?.answer);
@@ -187,8 +212,8 @@ fn a_schema_of_constants_needs_no_pass() -> Result<()> {
 }
 
 fn generate_keeps_a_character_whole_across_tokens() -> Result<()> {
-    let run = On::best_cpu().run(scripted::spelling("é退x")?.model(), &["generate", "--text", "hello"])?;
-    assert_eq!(run.exits_with(0).stdout, "é退x\n");
+    let run = On::best_cpu().run(scripted::spelling("é€x")?.model(), &["generate", "--text", "hello"])?;
+    assert_eq!(run.exits_with(0).stdout, "é€x\n");
     Ok(())
 }
 

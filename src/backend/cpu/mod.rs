@@ -51,6 +51,16 @@ impl Cpu {
             .with_context(|| format!("this processor cannot run the {isa} path; use {}", Isa::best()))?;
         Ok(Self { isa, simd, pool: Pool::new(threads)?, arena: Arena::default() })
     }
+
+    /// About how many rows a matrix product computes in the time that its weights take to arrive from memory.
+    pub fn rows_bound_by_bandwidth(&self) -> usize {
+        let rows_a_thread = match self.isa {
+            Isa::Avx512Bf16 => 7,
+            Isa::Avx2 => 2,
+            Isa::Portable => 0,
+        };
+        (rows_a_thread * self.pool.threads()).min(32)
+    }
 }
 
 /// The batch's rows of a buffer that `weight` multiplies.

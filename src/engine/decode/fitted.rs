@@ -19,7 +19,7 @@ impl Decoder for Fitted {
         reserve_whole(step.tree_depth(), room, step.rows())
     }
 
-    fn advance(&mut self, picks: &[Pick], answer: &mut Answer) -> Result<Next, Fault> {
+    fn advance(&mut self, picks: &[Pick], answer: &mut Answer, _: usize) -> Result<Next, Fault> {
         if let Some(step) = self.0.take() {
             return Ok(Next::Step(step));
         }

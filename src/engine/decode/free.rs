@@ -26,7 +26,7 @@ impl Decoder for Free {
         if room == 0 { Err(1) } else { Ok(self.max_tokens) }
     }
 
-    fn advance(&mut self, picks: &[Pick], answer: &mut Answer) -> Result<Next, Fault> {
+    fn advance(&mut self, picks: &[Pick], answer: &mut Answer, _: usize) -> Result<Next, Fault> {
         let mut step = Step::default();
         if let Some(pick) = picks.first() {
             let token = pick.id?;

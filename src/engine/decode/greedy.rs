@@ -1,11 +1,18 @@
 //! `greedy`: the argmax among the trie's allowed tokens, fork by fork.
+//!
+//! A pass with few rows is bound by reading the weights, so more rows come almost free. They are spent on the branches
+//! ahead: where the model then takes one of them, the pick at its next fork is already there, and a pass is saved.
 
 use std::sync::Arc;
 
+use super::tree::{Tree, TreeLimits};
 use super::{Answer, Constraint, Decoder, Finish, ForcedTokens, Fork, Next, reserve_whole, softmax};
 use crate::backend::{Fault, Pick};
 use crate::constraint::NodeId;
 use crate::engine::{Mask, Step};
+
+/// Keeps a fork with thousands of edges from being walked at every step.
+const MOST_ANSWERS_AHEAD: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GreedyOptions {
@@ -21,18 +28,43 @@ pub struct Greedy {
     constraint: Arc<Constraint>,
     options: GreedyOptions,
     node: NodeId,
+    /// For each fork that the last step asked about, the tokens that lead there from the end of its chain.
+    asked: Vec<Vec<u32>>,
 }
 
 impl Greedy {
     pub fn new(constraint: Arc<Constraint>, options: GreedyOptions) -> Self {
-        Self { node: constraint.trie.root(), constraint, options }
+        Self { node: constraint.trie.root(), constraint, options, asked: Vec::new() }
     }
 
-    /// Writes an allowed token, which becomes a row of the next step.
-    fn write(&mut self, token: u32, answer: &mut Answer, step: &mut Step) {
-        self.node = self.constraint.trie.next(self.node, token).expect("a mask allows only its node's edges");
-        answer.tokens.push(token);
-        step.chain.push(token);
+    /// Takes the pick for the current node, and records it if that is a fork.
+    fn choose(&self, picks: &[Pick], question: usize, answer: &mut Answer) -> Result<u32, Fault> {
+        let (pick, edges) = (&picks[question], self.constraint.trie.edges(self.node));
+        let token = pick.id?;
+        if edges.len() > 1 {
+            answer.forks.push(Fork {
+                at: answer.tokens.len(),
+                allowed: edges.iter().map(|edge| edge.token).zip(softmax(&pick.scores)).collect(),
+                unmasked: picks.get(self.asked.len()).and_then(|unmasked| unmasked.id.ok()),
+            });
+        }
+        Ok(token)
+    }
+
+    /// Computes the `new` tokens and asks about the current node, and about the forks ahead that `spare_rows` reach.
+    fn step(&mut self, new: &[u32], spare_rows: usize) -> Step {
+        let GreedyOptions { with_scores, also_unmasked, max_tokens } = self.options;
+        let looks_ahead = self.constraint.forced == ForcedTokens::TakeNoStep && also_unmasked.is_none();
+        // Under a token limit, the context need not have room for the branches ahead.
+        let rows = if looks_ahead && max_tokens.is_none() { spare_rows.saturating_sub(new.len()) } else { 0 };
+        let limits = TreeLimits { rows, answers: MOST_ANSWERS_AHEAD };
+        let Tree { mut step, forks, .. } =
+            Tree::grow(Step::chain(new), &self.constraint, self.node, limits, with_scores);
+        self.asked = forks;
+        if let Some(any_token) = also_unmasked {
+            step.ask(any_token, false);
+        }
+        step
     }
 }
 
@@ -42,35 +74,24 @@ impl Decoder for Greedy {
         reserve_whole(longest, room, longest)
     }
 
-    fn advance(&mut self, picks: &[Pick], answer: &mut Answer) -> Result<Next, Fault> {
-        let mut step = Step::default();
-        if let [masked, unmasked @ ..] = picks {
-            let token = masked.id?;
-            let edges = self.constraint.trie.edges(self.node);
-            if edges.len() > 1 {
-                answer.forks.push(Fork {
-                    at: answer.tokens.len(),
-                    allowed: edges.iter().map(|edge| edge.token).zip(softmax(&masked.scores)).collect(),
-                    unmasked: unmasked.first().and_then(|pick| pick.id.ok()),
-                });
-            }
-            self.write(token, answer, &mut step);
-        }
+    fn advance(&mut self, picks: &[Pick], answer: &mut Answer, spare_rows: usize) -> Result<Next, Fault> {
+        let computed = answer.tokens.len();
         loop {
-            match *self.constraint.trie.edges(self.node) {
-                // Only end-of-sequence can follow a complete answer, so that takes no step either.
-                [] => return Ok(Next::Done(Finish::Stop)),
-                _ if Some(answer.tokens.len()) == self.options.max_tokens => return Ok(Next::Done(Finish::Length)),
-                [forced] if self.constraint.forced == ForcedTokens::TakeNoStep => {
-                    self.write(forced.token, answer, &mut step)
-                }
-                _ => break,
+            // Only end-of-sequence can follow a complete answer, so that takes no step either.
+            if self.constraint.trie.edges(self.node).is_empty() {
+                return Ok(Next::Done(Finish::Stop));
             }
+            if Some(answer.tokens.len()) == self.options.max_tokens {
+                return Ok(Next::Done(Finish::Length));
+            }
+            let new = &answer.tokens[computed..];
+            let token = match (self.constraint.skipped_edge(self.node), self.asked.iter().position(|way| way == new)) {
+                (Some(forced), _) => forced.token,
+                (None, Some(question)) => self.choose(picks, question, answer)?,
+                (None, None) => return Ok(Next::Step(self.step(new, spare_rows))),
+            };
+            self.node = self.constraint.trie.next(self.node, token).expect("a mask allows only its node's edges");
+            answer.tokens.push(token);
         }
-        step.ask(self.constraint.mask(self.node), self.options.with_scores);
-        if let Some(any_token) = self.options.also_unmasked {
-            step.ask(any_token, false);
-        }
-        Ok(Next::Step(step))
     }
 }

@@ -4,6 +4,7 @@ mod exact;
 mod fitted;
 mod free;
 mod greedy;
+mod tree;
 
 use std::sync::Arc;
 
@@ -14,15 +15,16 @@ pub use greedy::{Greedy, GreedyOptions};
 
 use super::{Mask, Step};
 use crate::backend::{Fault, Pick};
-use crate::constraint::{NodeId, Trie};
+use crate::constraint::{Edge, NodeId, Trie};
 
 pub trait Decoder: Send {
     /// Called first, with the positions that the context has left after the prompt. Returns the most cache entries
     /// that the answer will take, or, if it cannot fit, the positions that it needs.
     fn reserve(&mut self, room: usize) -> Result<usize, usize>;
 
-    /// Takes the picks for its last step (none at first), writes on, and says what comes next.
-    fn advance(&mut self, picks: &[Pick], answer: &mut Answer) -> Result<Next, Fault>;
+    /// Takes the picks for its last step (none at first), writes on, and says what comes next. A step of up to
+    /// `spare_rows` rows costs about as much as a step of one.
+    fn advance(&mut self, picks: &[Pick], answer: &mut Answer, spare_rows: usize) -> Result<Next, Fault>;
 }
 
 pub enum Next {
@@ -84,6 +86,14 @@ pub struct Constraint {
 }
 
 impl Constraint {
+    /// The one way on from `node`, if that takes no step.
+    fn skipped_edge(&self, node: NodeId) -> Option<&Edge> {
+        match self.trie.edges(node) {
+            [only] if self.forced == ForcedTokens::TakeNoStep => Some(only),
+            _ => None,
+        }
+    }
+
     fn mask(&self, node: NodeId) -> Mask {
         self.masks[self.trie.mask_at(node).expect("a node with edges has a mask")]
     }

@@ -7,7 +7,7 @@ use super::{Check, open_cpu, root_mean_square, worst};
 use crate::backend::cpu::Isa;
 use crate::backend::{
     Backend, Batch, Bitmask, CacheShape, Device, Element, Extent, HEAD_SIZES, Heads, Launch, Limits, Norm, PAGE_SLOTS,
-    Pick, Projection, Qkv, Read, Row, Scoring, Span, Tensor,
+    Pick, Projection, Qkv, Read, Scoring, Tensor,
 };
 
 /// With the widths below, these reach each form of the matrix product.
@@ -166,20 +166,6 @@ impl<'a, B: Backend> Probe<'a, B> {
     }
 }
 
-/// One new sequence of `rows` tokens.
 fn chain(rows: usize) -> Batch {
-    let count = rows as u32;
-    Batch {
-        rows: (0..count).map(|row| Row { token: row * 37 % VOCABULARY as u32, position: row, slot: row }).collect(),
-        spans: vec![Span {
-            first_row: 0,
-            rows: count,
-            first_entry: 0,
-            first_page: 0,
-            trunk: count,
-            first_subtree_end: 0,
-        }],
-        pages: (0..rows.div_ceil(PAGE_SLOTS) as u32).collect(),
-        ..Batch::default()
-    }
+    Batch::chain((0..rows).map(|row| (row * 37 % VOCABULARY) as u32))
 }

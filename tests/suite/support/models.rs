@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use anyhow::{Result, bail};
 use safetensors::tensor::TensorView;
@@ -25,14 +25,24 @@ pub fn reference(model: &str) -> Result<Value> {
     Ok(serde_json::from_slice(&fs::read(fixture(&format!("references/{model}.json")))?)?)
 }
 
-/// The `--model` for SmolLM2-135M-Instruct, which is in the cache once this returns.
 pub fn smollm2_135m() -> Result<&'static str> {
-    const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
-    static OPENED: OnceLock<Result<(), String>> = OnceLock::new();
-    match OPENED.get_or_init(|| Checkpoint::open(MODEL, &|_| {}).map(drop).map_err(|error| format!("{error:#}"))) {
-        Ok(()) => Ok(MODEL),
-        Err(error) if error.contains("cannot download") || error.contains("HF_HUB_OFFLINE") => bail!(Skipped(error)),
-        Err(error) => bail!("{error}"),
+    fetched("HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac")
+}
+
+pub fn smollm2_360m() -> Result<&'static str> {
+    fetched("HuggingFaceTB/SmolLM2-360M-Instruct@a10cc1512eabd3dde888204e902eca88bddb4951")
+}
+
+/// The `--model` for a model on the hub, which is in the cache once this returns.
+fn fetched(model: &'static str) -> Result<&'static str> {
+    static ONE_DOWNLOAD_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_DOWNLOAD_AT_A_TIME.lock();
+    match Checkpoint::open(model, &|_| {}).map_err(|error| format!("{error:#}")) {
+        Ok(_) => Ok(model),
+        Err(error) if error.contains("cannot download") || error.contains("HF_HUB_OFFLINE") => {
+            bail!(Skipped("the model is not cached, and cannot be downloaded"))
+        }
+        Err(error) => bail!(error),
     }
 }
 

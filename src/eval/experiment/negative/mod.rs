@@ -48,10 +48,7 @@ pub(super) fn run(prepared: &Prepared, vocabulary: usize, device: Device) -> Res
     let forbidden = (0..).find(|id| !allowed.allows(*id) && !tokenizer.stop_ids().contains(id));
     let forbidden = forbidden.expect("a fork does not allow every id");
 
-    let mut cases = match device {
-        Device::Cpu(backend) => scores::cases(&backend, &allowed, stop)?,
-        Device::Cuda(backend) => scores::cases(&backend, &allowed, stop)?,
-    };
+    let mut cases = scores::cases(&device, &allowed, stop)?;
     let walk = |parts: &[&[u32]]| trie.walk(&parts.concat()).err().map(|refusal| refusal.to_string());
     let control_accepted = walk(&[&answer, &[stop]]).is_none();
     let tokens = [
