@@ -10,6 +10,8 @@ mod fit;
 mod fit_tables;
 mod generate;
 mod inspect;
+mod profile;
+mod profile_tables;
 mod progress;
 mod results;
 mod score_tables;
@@ -46,6 +48,8 @@ enum Command {
     Experiment(experiment::Args),
     /// Fits a head on labelled tickets, and says what to expect of it
     Fit(fit::Args),
+    /// Times one step with and without the mask
+    Profile(profile::Args),
     /// Streams the reply to one message
     Generate(generate::Args),
     /// Draws the task's token trie
@@ -71,6 +75,7 @@ fn run(cli: Cli) -> Result<Done> {
         Command::Classify(args) => classify::run(args, &cli.shared),
         Command::Experiment(args) => experiment::run(args, &cli.shared),
         Command::Fit(args) => fit::run(args, &cli.shared),
+        Command::Profile(args) => profile::run(args, &cli.shared),
         Command::Generate(args) => generate::run(args, &cli.shared),
         Command::Inspect(args) => inspect::run(args, &cli.shared),
         Command::Check(args) => check::run(args, &cli.shared),

@@ -1,4 +1,4 @@
-//! Shows downloads and fits on standard error.
+//! Shows downloads, fits and profiles on standard error.
 
 use std::cell::RefCell;
 
@@ -22,7 +22,7 @@ pub fn downloads() -> impl Fn(Download) {
     }
 }
 
-/// A callback for a fit: on a terminal, a bar for each stage, which goes when the callback is dropped.
+/// A callback for a fit or a profile: on a terminal, a bar for each stage, which goes when the callback is dropped.
 pub fn stages() -> impl Fn(&'static str, usize, usize) {
     let style =
         ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left").expect("the template is valid");

@@ -2,6 +2,7 @@
 
 pub mod chart;
 pub mod experiment;
+pub mod profile;
 
 mod assumed;
 mod calibration;

@@ -51,6 +51,12 @@ impl Serialize for Share {
     }
 }
 
+/// Nearest-rank percentiles of at least one value.
+pub fn percentiles<const N: usize>(mut values: Vec<f64>, percents: [usize; N]) -> [f64; N] {
+    values.sort_by(f64::total_cmp);
+    percents.map(|percent| values[(values.len() * percent).div_ceil(100) - 1])
+}
+
 /// McNemar's exact two-sided test: the chance that a fair coin splits the disputed tickets at least this unevenly.
 pub fn mcnemar(wins: usize, losses: usize) -> f64 {
     let tosses = (wins + losses) as f64;

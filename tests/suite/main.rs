@@ -18,6 +18,7 @@ mod fit;
 mod gate;
 mod inspect_trie;
 mod kernels;
+mod profile;
 mod records;
 mod schema;
 mod task;
@@ -50,6 +51,7 @@ fn main() {
         evaluate::trials(),
         fit::trials(),
         experiment::trials(),
+        profile::trials(),
         check::trials(),
         inspect_trie::trials(),
         fetch::trials(),

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::{Manifest, NegativeCase, name_of};
+use crate::eval::statistics::percentiles;
 use crate::eval::{Calibration, Scores, Share};
 use crate::model::Tokenizer;
 use crate::records::ResultRow;
@@ -141,11 +142,10 @@ impl ModeFindings {
 }
 
 impl Spread {
-    /// Nearest-rank percentiles of at least one duration.
-    pub(super) fn of(mut durations_ms: Vec<f64>) -> Self {
-        durations_ms.sort_by(f64::total_cmp);
+    /// Of at least one duration.
+    pub(super) fn of(durations_ms: Vec<f64>) -> Self {
         let tickets = durations_ms.len();
-        let [p50_ms, p90_ms, max_ms] = [50, 90, 100].map(|percent| durations_ms[(tickets * percent).div_ceil(100) - 1]);
+        let [p50_ms, p90_ms, max_ms] = percentiles(durations_ms, [50, 90, 100]);
         Self { tickets, p50_ms, p90_ms, max_ms }
     }
 }
