@@ -73,6 +73,11 @@ impl Device {
         self.stream.context().bind_to_thread().explained()
     }
 
+    pub fn free_memory(&self) -> Result<usize> {
+        self.bind()?;
+        Ok(result::mem_get_info().explained()?.0)
+    }
+
     pub fn synchronize(&self) -> Result<()> {
         self.stream.synchronize().explained()
     }

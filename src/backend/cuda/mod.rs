@@ -52,6 +52,11 @@ impl Cuda {
         let device = Arc::new(Device::open(build.nvcc_version)?);
         Ok(Self { kernels: Kernels::load(&device, &build)?, device, stopwatch: RefCell::default() })
     }
+
+    /// The bytes of the card's memory that no program holds.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.device.free_memory()
+    }
 }
 
 impl Backend for Cuda {
