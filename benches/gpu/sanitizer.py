@@ -11,12 +11,16 @@ TICKETS = 12
 
 def check(setting: Setting, tool: str) -> Json:
     if setting.device != "cuda" or not setting.keeps_time:
-        raise Skipped("compute-sanitizer needs a real card")
+        if "error" in (bare := run_commands(setting, tool, under=[])):
+            return bare
+        raise Skipped("compute-sanitizer needs a real card; its commands ran without it")
     program = shutil.which(setting.sanitizer, path=os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"]))
     if program is None:
         raise Skipped(f"there is no {setting.sanitizer}; it comes with the CUDA toolkit, and --sanitizer names it")
+    return run_commands(setting, tool, under=[Path(program).absolute(), "--tool", tool, "--error-exitcode", "9"])
 
-    under: Arguments = [Path(program).absolute(), "--tool", tool, "--error-exitcode", "9"]
+
+def run_commands(setting: Setting, tool: str, under: Arguments) -> Json:
     tickets, head = setting.tickets_file(TICKETS), f"{tool}.head"
     model: Arguments = ["--model", setting.small_model]
     commands: dict[str, Arguments] = {

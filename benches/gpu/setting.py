@@ -110,9 +110,10 @@ class Setting:
         return checkpoint.write(self.folder / name, settings, self.tokenizer)
 
     def tickets_file(self, count: int) -> Path:
-        """Their labels, which only `fit` reads, go through the 48 answers in turn."""
+        """Their labels, which only `fit` reads, stride through the 48 answers, so that a few vary in every field."""
         path = self.folder / f"tickets-{count}.jsonl"
-        rows = ({"text": text, "label": LABELS[n % len(LABELS)]} for n, text in enumerate(self.task.tickets(count)))
+        numbered = enumerate(self.task.tickets(count))
+        rows = ({"text": text, "label": LABELS[13 * n % len(LABELS)]} for n, text in numbered)
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return path
 
