@@ -215,7 +215,7 @@ impl Decoder for Exactly {
         if self.tokens <= room { Ok(self.tokens) } else { Err(self.tokens) }
     }
 
-    fn advance(&mut self, picks: &[Pick], answer: &mut Answer) -> Result<Next, Fault> {
+    fn advance(&mut self, picks: &[Pick], answer: &mut Answer, _spare_rows: usize) -> Result<Next, Fault> {
         let mut step = Step::chain(picks.iter().map(|pick| pick.id).collect::<Result<Vec<_>, _>>()?);
         answer.tokens.extend(&step.chain);
         step.ask(self.any_token, false);
