@@ -53,11 +53,23 @@ struct Choice {
     uint32_t first_score;  // the place of the allowed scores among the results, or NO_SCORES
 };
 
+// What follows a Choice that samples or wants log-probabilities; src/backend/draw.rs explains the settings.
+struct Draw : Choice {
+    uint32_t allowed;
+    uint32_t first_logprob;  // the place of the log-probabilities among the results, or NO_SCORES
+    uint32_t listed;
+    float temperature;
+    uint32_t top_k;
+    float top_p;
+    uint32_t random;
+};
+
 struct Batch {
     List<Row> rows;
     List<uint32_t> read_rows;
     List<Choice> whole_head;
     List<Choice> allowed_rows;
+    List<Draw> draws;
     List<Span> spans;
     List<uint32_t> pages;
     List<uint32_t> subtree_ends;

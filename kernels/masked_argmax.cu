@@ -4,30 +4,17 @@
 // Launch:   grid (choices, slices), block 256. The slices divide the mask's words.
 // Requires: a zeroed Tally for each read, which is zero again afterwards; no bit set past the vocabulary.
 #include "batch.cuh"
-#include "common.cuh"
+#include "candidate.cuh"
 
 namespace argmax {
 
 constexpr uint32_t WARPS = 8;
-constexpr uint32_t EMPTY_MASK = UINT32_MAX, NAN_OR_POSITIVE_INFINITY = UINT32_MAX - 1, NO_FINITE_SCORE = UINT32_MAX - 2;
-
-// A score and its id in one integer, which is larger for the better of two, and 0 for none. A maximum of integers is
-// the same in any order, so blocks can combine theirs with an atomic and every run still gives the same answer.
-using Candidate = unsigned long long;
-
-// An integer that sorts as the score does. NaN counts as +inf, so that either beats all else and is reported.
-__device__ inline uint32_t sortable(float score) {
-    const uint32_t bits = __float_as_uint(isnan(score) ? INFINITY : score);
-    return score < 0 ? ~bits : bits | 0x80000000;
-}
-
-__device__ inline Candidate candidate(float score, uint32_t id) { return Candidate(sortable(score)) << 32 | ~id; }
 
 __device__ inline uint32_t verdict(Candidate best) {
     if (best == 0) return EMPTY_MASK;
     if (best >> 32 == sortable(INFINITY)) return NAN_OR_POSITIVE_INFINITY;
     if (best >> 32 == sortable(-INFINITY)) return NO_FINITE_SCORE;
-    return ~uint32_t(best);
+    return id_of(best);
 }
 
 // Where a choice's blocks meet.

@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Line, Subject, Tap};
+use super::{Bitmask, Draw, Line, Subject, Tap};
 
 /// Entries in a page of the cache.
 pub const PAGE_SLOTS: usize = 16;
@@ -26,6 +26,10 @@ pub struct Batch {
     pub copies: Vec<PageCopy>,
     /// Possibly none, and possibly several for one row.
     pub reads: Vec<Read>,
+    /// One for each read, or none at all.
+    pub draws: Vec<Option<Draw>>,
+    /// Masks for this pass alone, as a grammar's are. At most one for each span.
+    pub masks: Vec<Bitmask>,
     /// Only in a pass for a fitted head: one for each row, one for each span, and one for each read.
     pub taps: Vec<Tap>,
     pub lines: Vec<Line>,
@@ -40,6 +44,10 @@ impl Batch {
         let span =
             Span { first_row: 0, rows: count, first_entry: 0, first_page: 0, trunk: count, first_subtree_end: 0 };
         Self { rows, spans: vec![span], pages: (0..count.div_ceil(PAGE_SLOTS as u32)).collect(), ..Self::default() }
+    }
+
+    pub fn draw(&self, read: usize) -> Option<Draw> {
+        self.draws.get(read).copied().flatten()
     }
 }
 
@@ -91,9 +99,13 @@ pub struct PageCopy {
     pub to: u32,
 }
 
-/// A mask that is already on the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MaskId(pub u32);
+pub enum MaskId {
+    /// From [`Backend::add_mask`](super::Backend::add_mask).
+    Stored(u32),
+    /// An index into [`Batch::masks`].
+    InBatch(u32),
+}
 
 /// Asks for the best allowed token after a row.
 #[derive(Clone, Copy, Debug)]
@@ -119,7 +131,7 @@ pub enum Scoring {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub rows: usize,
-    /// Bounds the page copies too.
+    /// Bounds the page copies and [`Batch::masks`] too.
     pub spans: usize,
     /// Bounds [`Batch::pages`].
     pub listed_pages: usize,
@@ -127,7 +139,7 @@ pub struct Limits {
     pub reads: usize,
     /// How many of the reads may use [`Scoring::WholeHead`].
     pub whole_head_reads: usize,
-    /// The allowed tokens of all reads that use [`Scoring::AllowedRows`] and ask for scores.
+    /// The allowed tokens of all reads that use [`Scoring::AllowedRows`] and ask for scores or a [`Draw`].
     pub scores: usize,
     /// Rows of the head.
     pub vocabulary: usize,

@@ -3,7 +3,9 @@
 mod batch;
 mod bitmask;
 mod device;
+mod draw;
 mod fitted;
+mod mask_store;
 mod operands;
 mod outcome;
 
@@ -16,6 +18,7 @@ use half::bf16;
 pub use batch::{Batch, Limits, MaskId, PAGE_SLOTS, PageCopy, Read, Row, Scoring, Span};
 pub use bitmask::Bitmask;
 pub use device::{Device, DeviceChoice, DeviceKind};
+pub use draw::{Draw, Logprobs, MAX_LISTED};
 pub use fitted::{FittedOps, FittedWeights, Line, LineShape, SHARED_BLOCKS, Subject, Tap};
 pub use operands::{
     CacheShape, Dtype, Element, Extent, HEAD_SIZES, Heads, Norm, Projection, Qkv, Tensor, WIDTH_MULTIPLE,
@@ -48,8 +51,9 @@ pub trait Backend: Sized + Send + 'static {
     fn buffer<T: Element>(&self, limits: &Limits, extent: Extent, width: usize) -> Result<Self::Buffer<T>>;
     fn cache(&self, shape: &CacheShape) -> Result<Self::Cache>;
     fn staged(&self, limits: &Limits) -> Result<Self::Staged>;
-    /// Puts a mask on the device for as long as `staged` lives.
+    /// Puts a mask on the device until it is removed, after which its id may be given to another.
     fn add_mask(&self, staged: &mut Self::Staged, mask: &Bitmask) -> Result<MaskId>;
+    fn remove_mask(&self, staged: &mut Self::Staged, mask: MaskId);
 
     /// Fills a buffer's first lines from row-major `values`.
     fn upload<T: Element>(&self, buffer: &mut Self::Buffer<T>, values: &[T]) -> Result<()>;
@@ -138,7 +142,7 @@ pub trait Backend: Sized + Send + 'static {
     ) -> Result<()>;
 
     /// The masked argmax: for read `i`, the id that its mask allows with the highest `head[id] · normed[i]`.
-    /// Ties go to the lowest id, and [`Fault`] lists the cases that have no answer.
+    /// Ties go to the lowest id, and [`Fault`] lists the cases that have no answer. A [`Draw`] samples instead.
     fn pick(&self, normed: &Self::Buffer<bf16>, head: &Self::Weight, batch: &mut Self::Staged) -> Result<()>;
 
     /// Reads through far more memory than the device's caches hold, which leaves them cold.

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::Logprobs;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launch {
     /// Executes the operations as they are called.
@@ -51,6 +53,8 @@ pub struct Pick {
     pub id: Result<u32, Fault>,
     /// The allowed ids' scores, lowest id first, if the read asked for them.
     pub scores: Vec<f32>,
+    /// If its [`Draw`](super::Draw) asked for them, and there is no fault.
+    pub logprobs: Option<Logprobs>,
 }
 
 /// Why a masked argmax has no answer. A device reports it as a reserved id.

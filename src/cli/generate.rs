@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use trieage::constraint::fields_of;
-use trieage::engine::decode::Finish;
+use trieage::engine::decode::{Finish, Sampling, Writing};
 use trieage::records::{printable, read_json};
 use trieage::task::generate;
 
-use super::{Done, Shared};
+use super::{Done, Shared, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,15 +25,57 @@ pub struct Args {
     /// Cuts the reply off after this many tokens [default: 512, or no limit with a schema]
     #[arg(long, value_name = "N")]
     max_tokens: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    sampling: SamplingArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling")]
+struct SamplingArgs {
+    /// 0 takes the best token; higher is more varied [default: 0, or 1 with another sampling option]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    temperature: Option<f32>,
+
+    /// Draws among the K likeliest tokens [default: all]
+    #[arg(long, value_name = "K")]
+    top_k: Option<u32>,
+
+    /// Draws among the fewest tokens that hold this share of the probability [default: 1]
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    top_p: Option<f32>,
+
+    /// The same seed gives the same text [default: a new one, which is printed]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl SamplingArgs {
+    fn sampling(&self) -> Sampling {
+        let &Self { temperature, top_k, top_p, seed } = self;
+        let wants_to_sample = top_k.is_some() || top_p.is_some() || seed.is_some();
+        let sampling = Sampling {
+            temperature: temperature.unwrap_or(if wants_to_sample { 1.0 } else { 0.0 }),
+            top_k: top_k.unwrap_or(0),
+            top_p: top_p.unwrap_or(1.0),
+            seed: seed.unwrap_or_else(|| fastrand::u32(..).into()),
+        };
+        sampling.check().unwrap_or_else(|error| wrong_usage(error));
+        if seed.is_none() && sampling.temperature > 0.0 {
+            eprintln!("Sampling with --seed {}.", sampling.seed);
+        }
+        sampling
+    }
 }
 
 pub fn run(args: Args, shared: &Shared) -> Result<Done> {
+    let (sampling, max_tokens) = (args.sampling.sampling(), args.max_tokens.map(usize::from));
     let read_fields = |path: PathBuf| fields_of(&read_json(&path)?).with_context(|| path.display().to_string());
     let fields = args.schema.map(read_fields).transpose()?;
     let (checkpoint, mut engine) = shared.load()?;
 
-    let max_tokens = args.max_tokens.map(usize::from);
-    let answer = generate(&mut engine, &checkpoint, &args.text, fields.as_deref(), max_tokens, show)?;
+    let writing = Writing { max_tokens, sampling, ..Writing::default() };
+    let answer = generate(&mut engine, &checkpoint, &args.text, fields.as_deref(), writing, show)?;
     writeln!(stdout())?;
     match answer.finish {
         Finish::Stop => Ok(Done::Fine),

@@ -3,28 +3,31 @@
 mod cache;
 mod capacity;
 pub mod decode;
+mod late_masks;
+mod masks;
 mod pass;
 mod runner;
 mod scheduler;
 mod step;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 pub use cache::Sequence;
 pub use capacity::Capacity;
+pub use late_masks::LateMask;
 pub use pass::{Pass, Work};
 pub use runner::{Program, Runner};
 pub use scheduler::{Request, Scheduler};
 pub use step::{Mask, Question, Step, TreeRow};
 
-use crate::backend::{Bitmask, Description, Device, Pick};
+use crate::backend::{Batch, Bitmask, Description, Device, Pick};
 use crate::constraint::Trie;
 use crate::model::{Checkpoint, Config, ProbePlan, Weights};
 use cache::PagePool;
 use decode::{Constraint, ForcedTokens};
+use masks::Masks;
 
 const CACHE_FULL: &str = "the key/value cache is full of other prompts; drop some, or raise --context";
 
@@ -35,7 +38,7 @@ pub struct Engine {
     pool: PagePool,
     /// The free lines of features, which are handed out as pages are.
     lines: PagePool,
-    masks: HashMap<Bitmask, Mask>,
+    masks: Masks,
     any_token: Mask,
 }
 
@@ -57,8 +60,8 @@ impl Engine {
     ) -> Result<Self> {
         let capacity = Capacity::new(&device, config, context)?;
         let mut runner = runner::load(device, config, weights, &capacity)?;
-        let any_token = Mask { id: runner.add_mask(tokens)?, allowed: tokens.count() };
-        let masks = HashMap::from([(tokens.clone(), any_token)]);
+        let mut masks = Masks::default();
+        let any_token = masks.keep(runner.as_mut(), tokens)?;
         let (pool, lines) = (PagePool::new(capacity.pages), PagePool::new(capacity.limits.spans));
         Ok(Self { runner, capacity, pool, lines, masks, any_token })
     }
@@ -81,23 +84,26 @@ impl Engine {
         self.any_token
     }
 
-    /// Puts a mask on the device, unless an equal one is there.
+    /// Puts a mask on the device for good, unless an equal one is there.
     pub fn mask(&mut self, bits: &Bitmask) -> Result<Mask> {
-        if let Some(&mask) = self.masks.get(bits) {
-            return Ok(mask);
-        }
-        let mask = Mask { id: self.runner.add_mask(bits)?, allowed: bits.count() };
-        self.masks.insert(bits.clone(), mask);
-        Ok(mask)
+        self.masks.keep(self.runner.as_mut(), bits)
     }
 
+    /// Puts a trie's masks on the device for as long as the constraint lives, and frees those of dropped constraints.
     pub fn constraint(&mut self, trie: Arc<Trie>, forced: ForcedTokens) -> Result<Arc<Constraint>> {
         let needed = match forced {
             ForcedTokens::TakeNoStep => trie.fork_masks(),
             ForcedTokens::TakeSteps => trie.masks(),
         };
-        let masks = needed.iter().map(|bits| self.mask(bits)).collect::<Result<_>>()?;
-        Ok(Arc::new(Constraint { trie, forced, masks }))
+        let runner = self.runner.as_mut();
+        let masks = needed.iter().map(|bits| self.masks.lend(runner, bits)).collect::<Result<_>>();
+        self.masks.remove_unused(runner);
+        Ok(Arc::new(Constraint { trie, forced, masks: masks? }))
+    }
+
+    /// How many masks are on the device.
+    pub fn stored_masks(&self) -> usize {
+        self.masks.len()
     }
 
     /// Sets what steps with taps compute from now on.
@@ -152,7 +158,13 @@ impl Engine {
     }
 
     fn run(&mut self, pass: &Pass) -> Result<Vec<Pick>> {
-        let program = pass.program();
-        Ok(self.runner.run(pass.batch(), program, program.replayed(false))?.picks)
+        let mut run = |batch: &Batch, program: Program| self.runner.run(batch, program, program.replayed(false));
+        if pass.late_masks.is_empty() {
+            return Ok(run(pass.batch(), pass.program())?.picks);
+        }
+        let layers = || run(pass.batch(), Program::AllButHead);
+        let (masks, layers) = late_masks::compute_during(&pass.late_masks, self.capacity.limits.vocabulary, layers);
+        layers?;
+        Ok(run(&pass.batch_with(masks), Program::HeadAlone)?.picks)
     }
 }

@@ -1,8 +1,9 @@
 //! Packs the steps of many sequences into one batch. A step that does not fit goes on in the next pass.
 
 use super::cache::Page;
-use super::{Program, Question, Sequence, Step};
-use crate::backend::{Batch, Limits, Line, PAGE_SLOTS, Read, Row, Scoring, Span, Subject};
+use super::step::SPARSE_TOKENS;
+use super::{LateMask, Program, Question, Sequence, Step};
+use crate::backend::{Batch, Bitmask, Limits, Line, MaskId, PAGE_SLOTS, Read, Row, Scoring, Span, Subject};
 
 /// A step that is being computed, over one pass or several.
 pub struct Work {
@@ -51,11 +52,13 @@ pub struct Pass {
     limits: Limits,
     whole_head_reads: usize,
     scores: usize,
+    /// Each with the read that waits for it.
+    pub(super) late_masks: Vec<(usize, LateMask)>,
 }
 
 impl Pass {
     pub fn new(limits: Limits) -> Self {
-        Self { batch: Batch::default(), limits, whole_head_reads: 0, scores: 0 }
+        Self { batch: Batch::default(), limits, whole_head_reads: 0, scores: 0, late_masks: Vec::new() }
     }
 
     pub fn batch(&self) -> &Batch {
@@ -68,6 +71,21 @@ impl Pass {
             (true, true) => Program::Extend,
             (true, false) => Program::Read,
         }
+    }
+
+    /// The batch with its late masks in place. A read whose mask turns out to be sparse scores only its allowed rows.
+    pub(super) fn batch_with(&self, masks: Vec<Bitmask>) -> Batch {
+        let (mut batch, mut scores) = (self.batch.clone(), self.scores);
+        for (place, (&(read, _), mask)) in (0..).zip(self.late_masks.iter().zip(&masks)) {
+            let (read, allowed) = (&mut batch.reads[read], mask.count());
+            read.mask = MaskId::InBatch(place);
+            if read.scoring == Scoring::WholeHead && allowed <= SPARSE_TOKENS && scores + allowed <= self.limits.scores
+            {
+                read.scoring = Scoring::AllowedRows;
+                scores += allowed;
+            }
+        }
+        Batch { masks, ..batch }
     }
 
     /// Takes as many of `work`'s rows as fit. Returns how many picks will answer them, or `None` if no row fits.
@@ -121,6 +139,10 @@ impl Pass {
         let (whole_head_reads, scores) = cost_of(questions);
         self.whole_head_reads += whole_head_reads;
         self.scores += scores;
+        if let Some(mask) = work.step.late_mask.as_ref().filter(|_| work.questions_done == 0 && !questions.is_empty()) {
+            self.late_masks.push((self.batch.reads.len(), mask.clone()));
+        }
+        self.batch.draws.extend(questions.iter().map(|question| question.draw));
         self.batch.reads.extend(questions.iter().map(|&Question { mask, scoring, with_scores, .. }| Read {
             row,
             mask: mask.id,
@@ -148,7 +170,9 @@ impl Pass {
 fn cost_of(questions: &[Question]) -> (usize, usize) {
     questions.iter().fold((0, 0), |(whole_head_reads, scores), question| match question.scoring {
         Scoring::WholeHead => (whole_head_reads + 1, scores),
-        Scoring::AllowedRows if question.with_scores => (whole_head_reads, scores + question.mask.allowed),
+        Scoring::AllowedRows if question.with_scores || question.draw.is_some() => {
+            (whole_head_reads, scores + question.mask.allowed)
+        }
         Scoring::AllowedRows => (whole_head_reads, scores),
     })
 }

@@ -15,7 +15,9 @@ pub enum Program {
     Extend,
     /// The layers and the head.
     Read,
-    /// The head again, on what the last [`Program::Read`] left for it. For profiles.
+    /// [`Program::Read`] up to the head, for a batch whose masks are still being computed.
+    AllButHead,
+    /// The head, on what the last of those two left for it.
     HeadAlone,
     /// The tapped layers, and the fitted head if there is one. Last, because each probe takes the next number.
     Probe,
@@ -30,6 +32,7 @@ impl Program {
 pub trait Runner: Send {
     fn describe(&self) -> Description;
     fn add_mask(&mut self, mask: &Bitmask) -> Result<MaskId>;
+    fn remove_mask(&mut self, mask: MaskId);
     fn run(&mut self, batch: &Batch, program: Program, launch: Launch) -> Result<Outcome>;
     fn set_probe(&mut self, plan: &ProbePlan, limits: &Limits) -> Result<()>;
     /// The probe's first `count` lines of features.
@@ -85,6 +88,10 @@ impl<B: FittedOps> Runner for Loaded<B> {
         self.backend.add_mask(&mut self.staged, mask)
     }
 
+    fn remove_mask(&mut self, mask: MaskId) {
+        self.backend.remove_mask(&mut self.staged, mask);
+    }
+
     fn run(&mut self, batch: &Batch, program: Program, mut launch: Launch) -> Result<Outcome> {
         let Self { staged, probe, probes_set, scratch, cache, model, backend } = self;
         if let (Program::Probe, Launch::Replay { program, .. }) = (program, &mut launch) {
@@ -95,6 +102,10 @@ impl<B: FittedOps> Runner for Loaded<B> {
             Program::Read => {
                 model.extend(backend, batch, cache, scratch)?;
                 model.read(backend, batch, scratch)
+            }
+            Program::AllButHead => {
+                model.extend(backend, batch, cache, scratch)?;
+                model.finish(backend, batch, scratch)
             }
             Program::HeadAlone => model.pick(backend, batch, scratch),
             Program::Probe => {

@@ -1,6 +1,7 @@
 //! What one sequence wants computed next.
 
-use crate::backend::{MaskId, Scoring, Tap};
+use super::LateMask;
+use crate::backend::{Draw, MaskId, Scoring, Tap};
 
 /// Up to this many allowed tokens, reading their rows of the head beats sharing one product over all of it.
 pub(super) const SPARSE_TOKENS: usize = 1024;
@@ -13,7 +14,7 @@ pub struct Mask {
 }
 
 /// A chain of tokens, perhaps a tree that hangs from its last one, and what to ask the head along the way.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Step {
     pub chain: Vec<u32>,
     /// In depth-first order. These rows last only for the step.
@@ -22,6 +23,8 @@ pub struct Step {
     pub questions: Vec<Question>,
     /// For a fitted head, one for each row, the prompt's included. Question `i` is then about field `i`.
     pub taps: Vec<Tap>,
+    /// Takes the place of the first question's mask, which it must lie within.
+    pub late_mask: Option<LateMask>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,12 +44,13 @@ pub struct Question {
     pub mask: Mask,
     pub scoring: Scoring,
     pub with_scores: bool,
+    pub draw: Option<Draw>,
 }
 
 impl Question {
     pub fn new(after: usize, mask: Mask, with_scores: bool) -> Self {
         let scoring = if mask.allowed <= SPARSE_TOKENS { Scoring::AllowedRows } else { Scoring::WholeHead };
-        Self { after, mask, scoring, with_scores }
+        Self { after, mask, scoring, with_scores, draw: None }
     }
 }
 

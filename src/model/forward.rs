@@ -41,14 +41,18 @@ impl<B: Backend> Model<B> {
         Ok(())
     }
 
-    /// Goes on from [`Model::extend`] to the picks. What is left of the last layer reaches nothing but the head,
-    /// so only the rows that are read go through it.
+    /// Goes on from [`Model::extend`] to the picks.
     pub fn read(&self, b: &B, batch: &mut B::Staged, s: &mut Scratch<B>) -> Result<()> {
+        self.finish(b, batch, s)?;
+        self.pick(b, batch, s)
+    }
+
+    /// What is left of the last layer reaches nothing but the head, so only the rows that are read go through it.
+    pub fn finish(&self, b: &B, batch: &B::Staged, s: &mut Scratch<B>) -> Result<()> {
         b.gather_reads(&mut s.reads.x, &s.rows.x, batch)?;
         b.gather_reads(&mut s.reads.attended, &s.rows.attended, batch)?;
         self.layers[self.layers.len() - 1].update(b, batch, &mut s.reads)?;
-        b.rms_norm(&mut s.reads.normed, &s.reads.x, &self.final_norm, batch)?;
-        self.pick(b, batch, s)
+        b.rms_norm(&mut s.reads.normed, &s.reads.x, &self.final_norm, batch)
     }
 
     /// id = argmax, over the allowed ids, of Whead[id] · RMSNorm(x)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::constraint::{Field, Trie};
-use crate::engine::decode::{Answer, Decoder, ForcedTokens, Free, Greedy, GreedyOptions};
+use crate::engine::decode::{Answer, ForcedTokens, Guide, Writing};
 use crate::engine::{Engine, Request, Scheduler, Sequence};
 use crate::model::Checkpoint;
 
@@ -17,18 +17,19 @@ pub fn generate(
     checkpoint: &Checkpoint,
     message: &str,
     fields: Option<&[Field]>,
-    max_tokens: Option<usize>,
+    writing: Writing,
     mut show: impl FnMut(&str) -> Result<()>,
 ) -> Result<Answer> {
+    writing.sampling.check()?;
     let Checkpoint { config, tokenizer, chat, .. } = checkpoint;
-    let decoder: Box<dyn Decoder> = match fields {
+    let (guide, max_tokens) = match fields {
         Some(fields) => {
             let trie = Arc::new(Trie::build(fields, tokenizer, config.vocabulary)?);
-            let constraint = engine.constraint(trie, ForcedTokens::TakeNoStep)?;
-            Box::new(Greedy::new(constraint, GreedyOptions { max_tokens, ..GreedyOptions::default() }))
+            (Guide::Trie(engine.constraint(trie, ForcedTokens::TakeNoStep)?), writing.max_tokens)
         }
-        None => Box::new(Free::new(engine, tokenizer.clone(), max_tokens.unwrap_or(DEFAULT_FREE_TOKENS))),
+        None => (Guide::Free, writing.max_tokens.or(Some(DEFAULT_FREE_TOKENS))),
     };
+    let decoder = engine.decoder(tokenizer, guide, Writing { max_tokens, ..writing });
     let frame = chat.frame(tokenizer, None)?;
     let prompt = [frame.prefix(), &frame.rest(message)?.tokens].concat();
     let mut scheduler = Scheduler::new(engine, None);

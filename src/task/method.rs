@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::fitted::Installed;
 use super::probabilities::{Marginals, seen_on_path};
 use super::{Prepared, Task};
-use crate::engine::decode::{Answer, AnswerTree, Decoder, Exact, ForcedTokens, Free, Greedy, GreedyOptions};
-use crate::engine::{Engine, Request};
+use crate::engine::decode::{Answer, AnswerTree, Constraint, Decoder, Exact, ForcedTokens, Guide, Writing};
+use crate::engine::{Engine, Mask, Request};
 use crate::records::ResultRow;
 
 /// So that an answer more likely wrong than right is never accepted.
@@ -68,27 +68,37 @@ impl Options {
 
 /// A way to answer that is ready on the device. Each ticket gets a copy of its decoder.
 pub(super) enum Method {
-    Free(Free),
-    Greedy { decoder: Greedy, probabilities: bool },
+    Written(Writer),
     Exact(Exact, Marginals),
     Fitted { head: Arc<Installed>, max_tokens: Option<usize> },
+}
+
+/// Writes an answer token by token.
+pub struct Writer {
+    trie: Option<Arc<Constraint>>,
+    any_token: Mask,
+    writing: Writing,
 }
 
 impl Method {
     pub fn new(engine: &mut Engine, prepared: &Prepared, options: &Options) -> Result<Self> {
         let &Options { decode, max_tokens, probabilities, unmasked_choices, .. } = options;
         let forced = if decode == Decode::Stepwise { ForcedTokens::TakeSteps } else { ForcedTokens::TakeNoStep };
+        let any_token = engine.any_token();
         Ok(match decode {
             Decode::Free => {
                 // Room for the longest answer spread over lines, with a sentence around it.
-                let max_tokens = max_tokens.unwrap_or(2 * prepared.trie.longest() + 32);
-                Self::Free(Free::new(engine, prepared.tokenizer.clone(), max_tokens))
+                let max_tokens = max_tokens.or(Some(2 * prepared.trie.longest() + 32));
+                Self::Written(Writer { trie: None, any_token, writing: Writing { max_tokens, ..Writing::default() } })
             }
             Decode::Greedy | Decode::Stepwise => {
-                let also_unmasked = unmasked_choices.then(|| engine.any_token());
-                let options = GreedyOptions { max_tokens, with_scores: probabilities, also_unmasked };
-                let decoder = Greedy::new(engine.constraint(prepared.trie.clone(), forced)?, options);
-                Self::Greedy { decoder, probabilities }
+                let writing =
+                    Writing { max_tokens, with_scores: probabilities, unmasked_choices, ..Writing::default() };
+                Self::Written(Writer {
+                    trie: Some(engine.constraint(prepared.trie.clone(), forced)?),
+                    any_token,
+                    writing,
+                })
             }
             Decode::Exact => {
                 let tree = Arc::new(AnswerTree::new(&*engine.constraint(prepared.trie.clone(), forced)?)?);
@@ -109,8 +119,9 @@ impl Method {
 
     pub fn request(&self, prepared: &Prepared, text: &str) -> Result<Request> {
         let decoder: Box<dyn Decoder> = match self {
-            Self::Free(decoder) => Box::new(decoder.clone()),
-            Self::Greedy { decoder, .. } => Box::new(decoder.clone()),
+            Self::Written(Writer { trie, any_token, writing }) => {
+                trie.clone().map_or(Guide::Free, Guide::Trie).decoder(*any_token, &prepared.tokenizer, *writing)
+            }
             Self::Exact(decoder, _) => Box::new(decoder.clone()),
             Self::Fitted { head, .. } => return head.request(prepared, text),
         };
@@ -129,7 +140,7 @@ impl Method {
         let Some(output) = &row.output else { return };
         let fields = &prepared.task.fields;
         match self {
-            Self::Greedy { probabilities: true, .. } => {
+            Self::Written(writer) if writer.writing.with_scores => {
                 row.path_probabilities = Some(seen_on_path(fields, &prepared.tokenizer, output, answer));
             }
             Self::Exact(_, marginals) => {
@@ -137,7 +148,7 @@ impl Method {
                 row.confidence = answer.answer_probabilities.iter().copied().reduce(f64::max);
             }
             Self::Fitted { head, .. } => head.add_probabilities(prepared, answer, row),
-            Self::Free(_) | Self::Greedy { .. } => {}
+            Self::Written(_) => {}
         }
     }
 }

@@ -20,6 +20,7 @@ mod inspect_trie;
 mod kernels;
 mod profile;
 mod records;
+mod sampling;
 mod schema;
 mod task;
 mod tokenizer;
@@ -42,6 +43,7 @@ fn main() {
         tokenizer::trials(),
         transformers::trials(),
         decoding::trials(),
+        sampling::trials(),
         // Commands.
         classify::trials(),
         devices::trials(),

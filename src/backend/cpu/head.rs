@@ -3,18 +3,20 @@
 use anyhow::{Result, ensure};
 use half::bf16;
 
+use super::draw::Scores;
 use super::memory::{Array, Buffer, Disjoint, Paging};
 use super::pool::Pool;
 use super::product::{Blocks, Sums, multiply, multiply_columns};
 use super::simd::Simd;
 use super::weight::{PANEL, Weight};
-use crate::backend::{Bitmask, Fault, Limits, MaskId, Pick, Read, Scoring};
+use crate::backend::mask_store::MaskStore;
+use crate::backend::{Batch, Bitmask, Draw, Fault, Limits, MaskId, Pick, Read, Scoring};
 
 /// The masks, and room for the scores of a pass.
 pub struct Picker {
-    /// Each mask as the panels in which it allows something.
-    masks: Vec<Vec<Allowed>>,
-    mask_widths: Vec<usize>,
+    masks: MaskStore<Mask>,
+    /// One for each read.
+    draws: Vec<Option<Draw>>,
     /// Read after read: the sums of every panel of the head, or of the mask's panels only.
     sums: Array<Sums>,
     /// Where each read's sums start.
@@ -26,6 +28,12 @@ pub struct Picker {
     sparse_panels: Vec<(usize, usize)>,
 }
 
+struct Mask {
+    /// Those in which it allows something.
+    panels: Vec<Allowed>,
+    width: usize,
+}
+
 #[derive(Clone, Copy)]
 struct Allowed {
     panel: usize,
@@ -35,8 +43,8 @@ struct Allowed {
 impl Picker {
     pub fn new(limits: &Limits) -> Result<Self> {
         Ok(Self {
-            masks: Vec::new(),
-            mask_widths: Vec::new(),
+            masks: MaskStore::new(),
+            draws: Vec::new(),
             sums: Array::zeroed(limits.reads * limits.vocabulary.div_ceil(PANEL), Paging::Small)?,
             starts: Vec::new(),
             whole_reads: Vec::new(),
@@ -46,17 +54,22 @@ impl Picker {
     }
 
     pub fn add_mask(&mut self, mask: &Bitmask) -> MaskId {
-        let panels = mask.words().chunks(PANEL / 32).enumerate().map(|(panel, words)| {
-            let columns = words.iter().rev().fold(0, |high, &word| high << 32 | u64::from(word));
-            Allowed { panel, columns }
-        });
-        self.masks.push(panels.filter(|allowed| allowed.columns != 0).collect());
-        self.mask_widths.push(mask.width());
-        MaskId(self.masks.len() as u32 - 1)
+        self.masks.add(Mask::new(mask))
+    }
+
+    pub fn remove_mask(&mut self, mask: MaskId) {
+        self.masks.remove(mask);
+    }
+
+    /// Takes a batch's own masks and its draws.
+    pub fn stage(&mut self, batch: &Batch) {
+        self.masks.in_batch = batch.masks.iter().map(Mask::new).collect();
+        self.draws = (0..batch.reads.len()).map(|read| batch.draw(read)).collect();
     }
 
     pub fn check_masks(&self, reads: &[Read], head_rows: usize) -> Result<()> {
-        for width in reads.iter().map(|read| self.mask_widths[read.mask.0 as usize]) {
+        for read in reads {
+            let width = self.masks.get(read.mask)?.width;
             ensure!(width == head_rows, "a mask covers {width} ids, but the head has {head_rows} rows");
         }
         Ok(())
@@ -73,19 +86,19 @@ impl Picker {
         self.plan(normed, head, reads);
         self.score(simd, pool, normed, head, reads);
 
-        let mut picks = vec![Pick { id: Err(Fault::EmptyMask), scores: Vec::new() }; reads.len()];
+        let mut picks = vec![Pick { id: Err(Fault::EmptyMask), scores: Vec::new(), logprobs: None }; reads.len()];
         let places = Disjoint::new(&mut picks);
         pool.split(reads.len(), 4, |claimed| {
             // SAFETY: each read is claimed once.
             for (index, pick) in claimed.clone().zip(unsafe { places.part(claimed) }) {
-                *pick = self.choose(&reads[index], &self.sums[self.starts[index]..]);
+                *pick = self.choose(&reads[index], self.draws[index], &self.sums[self.starts[index]..]);
             }
         });
         picks
     }
 
     fn mask(&self, read: &Read) -> &[Allowed] {
-        &self.masks[read.mask.0 as usize]
+        self.masks.panels(read)
     }
 
     fn plan(&mut self, normed: &Buffer<bf16>, head: &Weight, reads: &[Read]) {
@@ -124,7 +137,7 @@ impl Picker {
         });
         pool.split(self.sparse_panels.len(), 1, |claimed| {
             let (read, place) = self.sparse_panels[claimed.start];
-            let Allowed { panel, columns } = self.masks[reads[read].mask.0 as usize][place];
+            let Allowed { panel, columns } = self.masks.panels(&reads[read])[place];
             keep(read, place, &multiply_columns(simd, normed.line(read), head.panel(panel), columns));
         });
     }
@@ -138,17 +151,52 @@ impl Picker {
         self.mask(read).iter().flat_map(|allowed| allowed.columns().map(|column| allowed.panel * PANEL + column))
     }
 
-    fn choose(&self, read: &Read, sums: &[Sums]) -> Pick {
-        let mut best = Best::new(self.is_empty(read), read.with_scores);
+    fn choose(&self, read: &Read, draw: Option<Draw>, sums: &[Sums]) -> Pick {
+        let keeps_scores = read.with_scores || draw.is_some();
+        let mut best = Best::new(self.is_empty(read), keeps_scores);
         for (place, allowed) in self.mask(read).iter().enumerate() {
             let sums = &sums[if read.scoring == Scoring::WholeHead { allowed.panel } else { place }];
             // Nearly every panel of a dense mask ends at this test, which is vectorised. A NaN fails it.
-            if !read.with_scores && sums.iter().fold(true, |all, &sum| all & (sum <= best.score)) {
+            if !keeps_scores && sums.iter().fold(true, |all, &sum| all & (sum <= best.score)) {
                 continue;
             }
             allowed.columns().for_each(|column| best.consider(allowed.panel * PANEL + column, sums[column]));
         }
-        best.pick()
+        let mut pick = best.pick();
+        if let Some(draw) = draw.filter(|_| pick.id.is_ok()) {
+            let (scores, id_at) = (Scores::new(&pick.scores), |rank| self.id_at(read, rank));
+            let chosen = scores.draw(&draw);
+            pick.id = Ok(id_at(chosen));
+            pick.logprobs = draw.listed.map(|listed| scores.logprobs(chosen, listed, id_at));
+        }
+        Pick { scores: if read.with_scores { pick.scores } else { Vec::new() }, ..pick }
+    }
+
+    /// The allowed id that has `rank` others below it.
+    fn id_at(&self, read: &Read, mut rank: usize) -> u32 {
+        for allowed in self.mask(read) {
+            match rank.checked_sub(allowed.columns.count_ones() as usize) {
+                Some(left) => rank = left,
+                None => return (allowed.panel * PANEL + allowed.columns().nth(rank).expect("it was counted")) as u32,
+            }
+        }
+        unreachable!("a rank is below the number of allowed ids")
+    }
+}
+
+impl MaskStore<Mask> {
+    fn panels(&self, read: &Read) -> &[Allowed] {
+        &self.get(read.mask).expect("masks are checked before a pick").panels
+    }
+}
+
+impl Mask {
+    fn new(mask: &Bitmask) -> Self {
+        let panels = mask.words().chunks(PANEL / 32).enumerate().map(|(panel, words)| {
+            let columns = words.iter().rev().fold(0, |high, &word| high << 32 | u64::from(word));
+            Allowed { panel, columns }
+        });
+        Self { panels: panels.filter(|allowed| allowed.columns != 0).collect(), width: mask.width() }
     }
 }
 
@@ -187,6 +235,6 @@ impl Best {
 
     pub fn pick(self) -> Pick {
         let id = if self.spoiled { Err(Fault::NanOrPositiveInfinity) } else { self.id };
-        Pick { id, scores: self.scores.unwrap_or_default() }
+        Pick { id, scores: self.scores.unwrap_or_default(), logprobs: None }
     }
 }

@@ -4,6 +4,7 @@
 
 mod attention;
 mod cache;
+mod draw;
 mod fitted;
 mod head;
 mod isa;
@@ -113,6 +114,10 @@ impl Backend for Cpu {
 
     fn add_mask(&self, staged: &mut Staged, mask: &Bitmask) -> Result<MaskId> {
         Ok(staged.picker.add_mask(mask))
+    }
+
+    fn remove_mask(&self, staged: &mut Staged, mask: MaskId) {
+        staged.picker.remove_mask(mask);
     }
 
     fn upload<T: Element>(&self, buffer: &mut Buffer<T>, values: &[T]) -> Result<()> {

@@ -55,18 +55,24 @@ impl Staged {
         );
         let start = Instant::now();
         self.batch.clone_from(batch);
+        self.picker.stage(batch);
         self.picks.clear();
         self.timer = Timer((launch == Launch::TimeEachOp).then(RefCell::default));
         pass(self)?;
 
         let picks = std::mem::take(&mut self.picks);
         Ok(Outcome {
-            host_bytes: picks.iter().map(|pick| size_of::<u32>() + size_of_val(&*pick.scores)).sum(),
+            host_bytes: picks.iter().map(size_of_pick).sum(),
             picks,
             device_time: matches!(launch, Launch::Replay { timed: true, .. }).then(|| start.elapsed()),
             op_times: self.timer.0.take().unwrap_or_default().into_inner(),
         })
     }
+}
+
+fn size_of_pick(Pick { scores, logprobs, .. }: &Pick) -> usize {
+    let logprobs = logprobs.as_ref().map_or(0, |logprobs| size_of::<f32>() + size_of_val(&*logprobs.top));
+    size_of::<u32>() + size_of_val(&**scores) + logprobs
 }
 
 /// Keeps the time of each operation, in a pass that asks for that.

@@ -28,11 +28,12 @@ pub const BUILD: Option<Build> = Some(Build {
 pub const BUILD: Option<Build> = None;
 
 /// Every kernel but the products, with its threads a block.
-const BLOCK_SIZES: [(&str, u32); 14] = [
+const BLOCK_SIZES: [(&str, u32); 15] = [
     ("attend_64", 128),
     ("attend_128", 128),
     ("compare", 256),
     ("copy_pages", 128),
+    ("draw", 1024),
     ("embed", 128),
     ("gather_reads", 128),
     ("norm_heads", 128),

@@ -6,6 +6,7 @@ mod kernels;
 mod memory;
 mod operations;
 mod pass;
+mod picks;
 mod product;
 mod staged;
 mod storage;
@@ -94,6 +95,10 @@ impl Backend for Cuda {
         staged.add_mask(mask)
     }
 
+    fn remove_mask(&self, staged: &mut Staged, mask: MaskId) {
+        staged.masks.remove(mask);
+    }
+
     fn upload<T: Element>(&self, buffer: &mut Buffer<T>, values: &[T]) -> Result<()> {
         buffer.values.write(values)
     }
@@ -179,6 +184,7 @@ impl Backend for Cuda {
 
     fn pick(&self, normed: &Buffer<bf16>, head: &Weight, batch: &mut Staged) -> Result<()> {
         self.launch_pick(normed, head, batch)?;
+        self.launch_draws(batch)?;
         batch.recordings.picks = true;
         self.end(Op::Pick)
     }

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use bytemuck::{Pod, Zeroable};
+use anyhow::{Result, ensure};
+use bytemuck::Pod;
 
 use super::device::Device;
 use super::memory::{Address, Memory, Pinned};
 use super::operations::Scratch;
 use super::pass::Recordings;
+use super::picks::{Choice, Draw, MOST_LOGPROB_WORDS, Mask, Reads};
 use super::storage::Buffer;
-use crate::backend::{
-    Batch, Bitmask, Extent, Fault, Limits, Line, MaskId, PageCopy, Pick, Row, Scoring, Span, Subject, Tap,
-};
+use crate::backend::mask_store::MaskStore;
+use crate::backend::{Batch, Bitmask, Extent, Limits, Line, MaskId, PageCopy, Pick, Row, Span, Subject, Tap};
 
 /// The lists of the device's `Batch`, in the order of its fields.
 #[derive(Clone, Copy)]
@@ -21,6 +21,7 @@ enum List {
     ReadRows,
     WholeHead,
     AllowedRows,
+    Draws,
     Spans,
     Pages,
     SubtreeEnds,
@@ -35,17 +36,6 @@ const LISTS: usize = List::Subjects as usize + 1;
 /// A list's count and offset.
 const LIST_WORDS: usize = 2;
 
-/// One masked argmax.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Choice {
-    mask: Address,
-    read: u32,
-    first_score: u32,
-}
-
-const NO_SCORES: u32 = u32::MAX;
-
 /// Whole-head reads whose scores come back in one copy. More take several.
 const SCORE_LINES_AT_ONCE: usize = 16;
 
@@ -59,6 +49,7 @@ pub struct Padded {
     pub reads: usize,
     pub whole_head_reads: usize,
     pub allowed_rows_reads: usize,
+    pub draws: usize,
     pub spans: usize,
     pub copies: usize,
     pub mask_width: usize,
@@ -83,24 +74,17 @@ pub struct Lines {
     pub padded: usize,
 }
 
-struct Mask {
-    words: Memory<u32>,
-    width: usize,
-    allowed: usize,
-}
-
 /// The device's copy of a batch, with all that is kept from pass to pass.
 pub struct Staged {
     device: Arc<Device>,
     pub(super) limits: Limits,
-    masks: Vec<Mask>,
+    pub(super) masks: MaskStore<Mask>,
     outgoing: Pinned,
     batch: Memory<u32>,
-    /// A pick for each read, then the scores that were asked for, with no gaps.
+    /// Laid out by `reads`.
     pub(super) results: Memory<u32>,
     incoming: Pinned,
-    /// For each read, how many scores come back.
-    score_counts: Vec<usize>,
+    reads: Reads,
     pub(super) padded: Padded,
     pub(super) scratch: Scratch,
     pub(super) recordings: Recordings,
@@ -111,21 +95,24 @@ pub struct Staged {
 impl Staged {
     pub(super) fn new(device: &Arc<Device>, limits: &Limits) -> Result<Self> {
         let bytes = limits.rows * (size_of::<Row>() + size_of::<Tap>())
-            + limits.reads * (size_of::<u32>() + size_of::<Choice>() + size_of::<Subject>())
+            + limits.reads * (size_of::<u32>() + size_of::<Choice>() + size_of::<Draw>() + size_of::<Subject>())
             + limits.spans * (size_of::<Span>() + size_of::<PageCopy>() + size_of::<Line>())
+            + limits.spans * limits.vocabulary.div_ceil(32) * size_of::<u32>()
             + (limits.listed_pages + limits.subtree_ends) * size_of::<u32>();
         // Each list may need a word more to be aligned.
         let words = LISTS * (LIST_WORDS + 1) + bytes / size_of::<u32>();
-        let results = |whole_head_reads: usize| limits.reads + limits.scores + whole_head_reads * limits.vocabulary;
+        let results = |whole_head_reads: usize| {
+            limits.reads * (1 + MOST_LOGPROB_WORDS) + limits.scores + whole_head_reads * limits.vocabulary
+        };
         Ok(Self {
             device: device.clone(),
             limits: *limits,
-            masks: Vec::new(),
+            masks: MaskStore::new(),
             outgoing: Pinned::zeroed(device, words)?,
             batch: Memory::uninitialized(device, words)?,
             results: Memory::uninitialized(device, results(limits.whole_head_reads))?,
             incoming: Pinned::zeroed(device, results(limits.whole_head_reads.min(SCORE_LINES_AT_ONCE)))?,
-            score_counts: Vec::with_capacity(limits.reads),
+            reads: Reads::default(),
             padded: Padded::default(),
             scratch: Scratch::new(device, limits)?,
             recordings: Recordings::default(),
@@ -134,9 +121,9 @@ impl Staged {
     }
 
     pub(super) fn add_mask(&mut self, mask: &Bitmask) -> Result<MaskId> {
-        let words = Memory::from_slice(&self.device, mask.words())?;
-        self.masks.push(Mask { words, width: mask.width(), allowed: mask.count() });
-        Ok(MaskId(self.masks.len() as u32 - 1))
+        let memory = Memory::from_slice(&self.device, mask.words())?;
+        let (width, allowed) = (mask.width(), mask.count());
+        Ok(self.masks.add(Mask { words: memory.address(), width, allowed, _memory: Some(memory) }))
     }
 
     /// Packs `batch` and queues its one copy to the device.
@@ -144,33 +131,35 @@ impl Staged {
     /// # Safety
     /// The stream must be synchronised before this is called again or dropped.
     pub(super) unsafe fn stage(&mut self, batch: &Batch) -> Result<()> {
-        let mask_width = self.count_scores(batch)?;
-        let whole_head_reads = batch.reads.iter().filter(|read| read.scoring == Scoring::WholeHead).count();
-        self.check_limits(batch, whole_head_reads)?;
+        // The batch's own masks come first, so that their addresses are known to the lists that name them.
+        let mut used = LISTS * LIST_WORDS;
+        self.masks.in_batch.clear();
+        for mask in &batch.masks {
+            let (words, width, allowed) = (self.batch.address_of(used), mask.width(), mask.count());
+            self.masks.in_batch.push(Mask { words, width, allowed, _memory: None });
+            used += mask.words().len();
+        }
+        self.reads = Reads::plan(batch, &self.masks)?;
+        self.check_limits(batch)?;
         self.padded = Padded {
             rows: pad(batch.rows.len().max(8)),
             reads: pad(batch.reads.len()),
-            whole_head_reads: pad(whole_head_reads),
-            allowed_rows_reads: pad(batch.reads.len() - whole_head_reads),
+            whole_head_reads: pad(self.reads.whole_head.len()),
+            allowed_rows_reads: pad(self.reads.allowed_rows.len()),
+            // As many as there may be, so that a mix of sampled and greedy requests needs no graph of its own.
+            draws: if self.reads.draws.is_empty() { 0 } else { pad(batch.reads.len()) },
             spans: pad(batch.spans.len()),
             copies: pad(batch.copies.len()),
-            mask_width,
+            mask_width: self.reads.mask_width,
         };
 
-        let choices = |scoring| {
-            let (masks, mut next_score) = (&self.masks, batch.reads.len());
-            (0..).zip(&batch.reads).zip(&self.score_counts).filter_map(move |((index, read), scores)| {
-                let first_score = if read.with_scores { next_score as u32 } else { NO_SCORES };
-                next_score += scores;
-                let mask = masks[read.mask.0 as usize].words.address();
-                (read.scoring == scoring).then_some(Choice { mask, read: index, first_score })
-            })
-        };
         let mut packer = Packer { words: self.outgoing.words(), used: LISTS * LIST_WORDS };
+        batch.masks.iter().for_each(|mask| packer.append(mask.words()));
         packer.put(List::Rows, batch.rows.iter().copied());
         packer.put(List::ReadRows, batch.reads.iter().map(|read| read.row));
-        packer.put(List::WholeHead, choices(Scoring::WholeHead));
-        packer.put(List::AllowedRows, choices(Scoring::AllowedRows));
+        packer.put(List::WholeHead, self.reads.whole_head.iter().copied());
+        packer.put(List::AllowedRows, self.reads.allowed_rows.iter().copied());
+        packer.put(List::Draws, self.reads.draws.iter().copied());
         packer.put(List::Spans, batch.spans.iter().copied());
         packer.put(List::Pages, batch.pages.iter().copied());
         packer.put(List::SubtreeEnds, batch.subtree_ends.iter().copied());
@@ -182,21 +171,7 @@ impl Staged {
         unsafe { self.batch.start_write(&packer.words[..packer.used]) }
     }
 
-    /// Fills `score_counts`, and returns the width of the batch's masks.
-    fn count_scores(&mut self, batch: &Batch) -> Result<usize> {
-        self.score_counts.clear();
-        let mut width = None;
-        for read in &batch.reads {
-            let mask = self.masks.get(read.mask.0 as usize).context("a read names a mask that was never added")?;
-            ensure!(*width.get_or_insert(mask.width) == mask.width, "the masks of one batch differ in width");
-            self.score_counts.push(if read.with_scores { mask.allowed } else { 0 });
-        }
-        Ok(width.unwrap_or(0))
-    }
-
-    fn check_limits(&self, batch: &Batch, whole_head_reads: usize) -> Result<()> {
-        let reads = batch.reads.iter().zip(&self.score_counts);
-        let scores = reads.filter(|(read, _)| read.scoring == Scoring::AllowedRows).map(|(_, count)| count).sum();
+    fn check_limits(&self, batch: &Batch) -> Result<()> {
         let limits = &self.limits;
         for (what, count, limit) in [
             ("rows", batch.rows.len(), limits.rows),
@@ -205,8 +180,10 @@ impl Staged {
             ("pages", batch.pages.len(), limits.listed_pages),
             ("subtree ends", batch.subtree_ends.len(), limits.subtree_ends),
             ("reads", batch.reads.len(), limits.reads),
-            ("whole-head reads", whole_head_reads, limits.whole_head_reads),
-            ("scores", scores, limits.scores),
+            ("whole-head reads", self.reads.whole_head.len(), limits.whole_head_reads),
+            ("scores", self.reads.sparse_scores, limits.scores),
+            ("masks", batch.masks.len(), limits.spans),
+            ("ids in a mask", batch.masks.iter().map(Bitmask::width).max().unwrap_or(0), limits.vocabulary),
         ] {
             ensure!(count <= limit, "a batch has {count} {what}, but its limit is {limit}");
         }
@@ -215,27 +192,14 @@ impl Staged {
 
     /// Waits for the pass, and returns its picks with the number of bytes that they took to fetch.
     pub(super) fn fetch_picks(&mut self) -> Result<(Vec<Pick>, usize)> {
-        let reads = self.score_counts.len();
-        let words = reads + self.score_counts.iter().sum::<usize>();
-        let incoming = self.incoming.words();
-        let mut fetched = 0..words.min(incoming.len());
-        self.results.read(0, &mut incoming[..fetched.len()])?;
-
-        let mut picks: Vec<_> =
-            incoming[..reads].iter().map(|&id| Pick { id: Fault::check(id), scores: vec![] }).collect();
-        let mut next = reads;
-        for (pick, &count) in picks.iter_mut().zip(&self.score_counts) {
-            while pick.scores.len() < count {
-                if next == fetched.end {
-                    fetched = next..words.min(next + incoming.len());
-                    self.results.read(next, &mut incoming[..fetched.len()])?;
-                }
-                let taken = (count - pick.scores.len()).min(fetched.end - next);
-                pick.scores.extend_from_slice(bytemuck::cast_slice(&incoming[next - fetched.start..][..taken]));
-                next += taken;
-            }
+        let (words, incoming) = (self.reads.fetched_words, self.incoming.words());
+        let mut results = Vec::with_capacity(words);
+        while results.len() < words {
+            let part = (words - results.len()).min(incoming.len());
+            self.results.read(results.len(), &mut incoming[..part])?;
+            results.extend_from_slice(&incoming[..part]);
         }
-        Ok((picks, words * size_of::<u32>()))
+        Ok((self.reads.picks(&results), words * size_of::<u32>()))
     }
 
     pub(super) fn address(&self) -> Address {
@@ -279,14 +243,16 @@ struct Packer<'a> {
 }
 
 impl Packer<'_> {
+    fn append(&mut self, words: &[u32]) {
+        self.words[self.used..][..words.len()].copy_from_slice(words);
+        self.used += words.len();
+    }
+
     fn put<T: Pod>(&mut self, list: List, items: impl Iterator<Item = T>) {
         let (header, item_words) = (list as usize * LIST_WORDS, size_of::<T>() / size_of::<u32>());
         let start = self.used.next_multiple_of(align_of::<T>() / size_of::<u32>());
         self.used = start;
-        for item in items {
-            self.words[self.used..][..item_words].copy_from_slice(bytemuck::cast_slice(&[item]));
-            self.used += item_words;
-        }
+        items.for_each(|item| self.append(bytemuck::cast_slice(&[item])));
         self.words[header] = ((self.used - start) / item_words) as u32;
         self.words[header + 1] = ((start - header) * size_of::<u32>()) as u32;
     }

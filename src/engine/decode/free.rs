@@ -1,29 +1,21 @@
-//! `free`: the argmax over the whole vocabulary, one token a step.
+//! `free`: a pick from the whole vocabulary, one token a step.
 
 use std::sync::Arc;
 
-use super::{Answer, Decoder, Finish, Next};
+use super::{Answer, Decoder, Finish, Next, Writing};
 use crate::backend::{Fault, Pick};
-use crate::engine::{Engine, Mask, Step};
+use crate::engine::{Mask, Step};
 use crate::model::Tokenizer;
 
-#[derive(Clone)]
-pub struct Free {
-    any_token: Mask,
-    tokenizer: Arc<Tokenizer>,
-    max_tokens: usize,
-}
-
-impl Free {
-    pub fn new(engine: &Engine, tokenizer: Arc<Tokenizer>, max_tokens: usize) -> Self {
-        Self { any_token: engine.any_token(), tokenizer, max_tokens }
-    }
+pub(super) struct Free {
+    pub any_token: Mask,
+    pub tokenizer: Arc<Tokenizer>,
+    pub writing: Writing,
 }
 
 impl Decoder for Free {
     fn reserve(&mut self, room: usize) -> Result<usize, usize> {
-        self.max_tokens = self.max_tokens.min(room);
-        if room == 0 { Err(1) } else { Ok(self.max_tokens) }
+        self.writing.reserve(room)
     }
 
     fn advance(&mut self, picks: &[Pick], answer: &mut Answer, _: usize) -> Result<Next, Fault> {
@@ -34,13 +26,14 @@ impl Decoder for Free {
             if self.tokenizer.stop_ids().contains(&token) {
                 return Ok(Next::Done(Finish::Stop));
             }
-            if answer.tokens.len() == self.max_tokens {
+            if self.writing.is_at_limit(answer) {
                 return Ok(Next::Done(Finish::Length));
             }
-            answer.tokens.push(token);
+            self.writing.write(answer, token, Some(pick));
             step.chain.push(token);
         }
         step.ask(self.any_token, false);
+        step.questions[0].draw = self.writing.draw(answer.tokens.len());
         Ok(Next::Step(step))
     }
 }

@@ -5,17 +5,19 @@ mod fitted;
 mod free;
 mod greedy;
 mod tree;
+mod writing;
 
 use std::sync::Arc;
 
 pub use exact::{AnswerTree, Exact, MAX_TREE_ROWS};
 pub use fitted::Fitted;
-pub use free::Free;
-pub use greedy::{Greedy, GreedyOptions};
+pub use writing::{Guide, Sampling, Writing};
 
 use super::{Mask, Step};
-use crate::backend::{Fault, Pick};
+use crate::backend::{Fault, Logprobs, Pick};
 use crate::constraint::{Edge, NodeId, Trie};
+use free::Free;
+use greedy::Greedy;
 
 pub trait Decoder: Send {
     /// Called first, with the positions that the context has left after the prompt. Returns the most cache entries
@@ -48,7 +50,9 @@ pub struct Answer {
     pub finish: Finish,
     /// The passes that it had rows in.
     pub passes: usize,
-    /// From [`Greedy`]: each choice that it made.
+    /// One for each token, if [`Writing::logprobs`] asks for them.
+    pub logprobs: Vec<Logprobs>,
+    /// Under a trie or a grammar: each choice that was made.
     pub forks: Vec<Fork>,
     /// From [`Exact`]: the probability of each of [`AnswerTree::answers`].
     pub answer_probabilities: Vec<f64>,
@@ -58,7 +62,7 @@ pub struct Answer {
     pub features: Vec<f32>,
 }
 
-/// A place where the trie allowed more than one token.
+/// A place where the mask allowed more than one token.
 #[derive(Clone, Debug)]
 pub struct Fork {
     /// The index of the chosen token in [`Answer::tokens`].
@@ -69,7 +73,7 @@ pub struct Fork {
     pub unmasked: Option<u32>,
 }
 
-/// What [`Greedy`] does where the trie has one way on.
+/// What happens where a constraint leaves one way on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ForcedTokens {
     /// They join the next pass as ordinary rows.
@@ -82,7 +86,7 @@ pub enum ForcedTokens {
 pub struct Constraint {
     pub trie: Arc<Trie>,
     pub(super) forced: ForcedTokens,
-    pub(super) masks: Vec<Mask>,
+    pub(super) masks: Vec<Arc<Mask>>,
 }
 
 impl Constraint {
@@ -95,7 +99,7 @@ impl Constraint {
     }
 
     fn mask(&self, node: NodeId) -> Mask {
-        self.masks[self.trie.mask_at(node).expect("a node with edges has a mask")]
+        *self.masks[self.trie.mask_at(node).expect("a node with edges has a mask")]
     }
 }
 

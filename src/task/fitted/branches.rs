@@ -70,7 +70,7 @@ impl Branches {
         }
         taps.extend(&self.taps);
 
-        let ask = |&mask| Question { after: self.tree.len(), mask, scoring: Scoring::AllowedRows, with_scores: true };
+        let ask = |&mask| Question { scoring: Scoring::AllowedRows, ..Question::new(self.tree.len(), mask, true) };
         let step =
             Step { tree: self.tree.clone(), questions: masks.iter().map(ask).collect(), taps, ..Step::default() };
         let (prefix, decoder) = (prepared.instructions.clone(), Box::new(Fitted::new(step)));

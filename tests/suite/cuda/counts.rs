@@ -99,8 +99,8 @@ fn count_a_step(counters: &Counters) -> Result<()> {
             bail!("{lengths:?}: {events:?}")
         };
         assert_eq!(received, 4 * lengths.len());
-        // Eleven lists have a header of 8 bytes each, and alignment may take 8 more.
-        assert!(sent <= 96 + 12 * batch.rows.len() + 48 * lengths.len(), "{sent} bytes sent for {lengths:?}");
+        // Twelve lists have a header of 8 bytes each, and alignment may take 8 more.
+        assert!(sent <= 104 + 12 * batch.rows.len() + 48 * lengths.len(), "{sent} bytes sent for {lengths:?}");
     }
     Ok(())
 }

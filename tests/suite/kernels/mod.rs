@@ -3,6 +3,7 @@
 mod attention;
 mod cpu;
 mod cuda;
+mod draw;
 mod fitted;
 mod head;
 mod launches;
@@ -11,4 +12,4 @@ mod reference;
 mod rig;
 mod sequences;
 
-tests![; linear::trials(), attention::trials(), head::trials(), fitted::trials(), launches::trials(), cpu::trials(), cuda::trials()];
+tests![; linear::trials(), attention::trials(), head::trials(), draw::trials(), fitted::trials(), launches::trials(), cpu::trials(), cuda::trials()];
