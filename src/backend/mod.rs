@@ -2,8 +2,10 @@
 
 mod batch;
 mod bitmask;
+mod blocks;
 mod device;
 mod draw;
+mod dtype;
 mod fitted;
 mod mask_store;
 mod operands;
@@ -17,12 +19,12 @@ use half::bf16;
 
 pub use batch::{Batch, Limits, MaskId, PAGE_SLOTS, PageCopy, Read, Row, Scoring, Span};
 pub use bitmask::Bitmask;
+pub use blocks::Block;
 pub use device::{Device, DeviceChoice, DeviceKind};
 pub use draw::{Draw, Logprobs, MAX_LISTED};
+pub use dtype::{Dtype, Format};
 pub use fitted::{FittedOps, FittedWeights, Line, LineShape, SHARED_BLOCKS, Subject, Tap};
-pub use operands::{
-    CacheShape, Dtype, Element, Extent, HEAD_SIZES, Heads, Norm, Projection, Qkv, Tensor, WIDTH_MULTIPLE,
-};
+pub use operands::{CacheShape, Element, Extent, HEAD_SIZES, Heads, Norm, Projection, Qkv, Tensor, WIDTH_MULTIPLE};
 pub use outcome::{Description, Fault, Launch, Op, Outcome, Pick};
 
 /// A device's memory and its fused operations.
@@ -44,7 +46,8 @@ pub trait Backend: Sized + Send + 'static {
 
     fn describe(&self) -> Description;
 
-    /// Copies a matrix to the device, rounding f16 and f32 to bf16. Its width is a multiple of [`WIDTH_MULTIPLE`].
+    /// Copies a matrix to the device, rounding f16 and f32 to bf16; a quantised one stays quantised. Its width is a
+    /// multiple of [`WIDTH_MULTIPLE`].
     fn weight(&self, tensor: &Tensor) -> Result<Self::Weight>;
     fn vector(&self, values: &[f32]) -> Result<Self::Vector>;
     /// A buffer with room for the largest batch within `limits`.

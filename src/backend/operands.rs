@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use super::Backend;
+use super::{Backend, Block, Dtype};
 
 /// Every matrix's width is a multiple of this, so that no kernel has a ragged inner loop.
 pub const WIDTH_MULTIPLE: usize = 64;
@@ -26,19 +26,13 @@ pub enum Extent {
     Spans,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dtype {
-    Bf16,
-    F16,
-    F32,
-}
-
 /// Numbers as a checkpoint stores them: row-major, little-endian, and not always aligned.
 #[derive(Clone, Copy)]
 pub struct Tensor<'a> {
     pub dtype: Dtype,
     /// 1 for a vector.
     pub rows: usize,
+    /// A whole number of the type's blocks.
     pub columns: usize,
     pub bytes: &'a [u8],
 }
@@ -55,6 +49,13 @@ impl<'a> Tensor<'a> {
             Dtype::Bf16 => halves.map(|bytes| bf16::from_le_bytes(bytes).to_f32()).collect(),
             Dtype::F16 => halves.map(|bytes| f16::from_le_bytes(bytes).to_f32()).collect(),
             Dtype::F32 => bytemuck::pod_collect_to_vec(self.bytes),
+            quantised => {
+                let mut values = Vec::with_capacity(self.rows * self.columns);
+                for bytes in self.bytes.chunks_exact(quantised.block_bytes()) {
+                    values.extend(Block::read(quantised, bytes).weights(quantised));
+                }
+                values
+            }
         }
     }
 

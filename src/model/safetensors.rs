@@ -55,6 +55,10 @@ impl Safetensors {
 }
 
 impl Weights for Safetensors {
+    fn quantised_as(&self, _name: &str, _columns: usize) -> Option<Dtype> {
+        None
+    }
+
     /// Maps only this tensor and only for the call, so that the file does not stay resident beside the device's copy.
     fn with_tensor(
         &self,

@@ -8,7 +8,7 @@ use anyhow::{Context, Error};
 /// A path through the kernels. Paths differ from one another by rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
-    /// AVX-512 with `vdpbf16ps`: AMD from Zen 4, Intel Xeon from Cooper Lake.
+    /// AVX-512 with `vdpbf16ps` and `vpdpbusd`: AMD from Zen 4, Intel Xeon from Cooper Lake.
     Avx512Bf16,
     /// AVX2 with FMA and F16C.
     Avx2,
@@ -22,7 +22,7 @@ impl Isa {
 
     pub fn is_supported(self) -> bool {
         let needed: &[&str] = match self {
-            Self::Avx512Bf16 => &["avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512vl", "avx512bf16"],
+            Self::Avx512Bf16 => &["avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512vl", "avx512bf16", "avx512vnni"],
             Self::Avx2 => &["avx2", "fma", "f16c"],
             Self::Portable => &[],
         };
@@ -62,7 +62,10 @@ pub(super) fn features() -> Vec<&'static str> {
     macro_rules! detect {
         ($($feature:tt),*) => { [$(is_x86_feature_detected!($feature).then_some($feature)),*] };
     }
-    detect!("avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512vl", "avx512bf16").into_iter().flatten().collect()
+    detect!("avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512vl", "avx512bf16", "avx512vnni")
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -13,6 +13,7 @@ mod memory;
 mod path;
 mod pool;
 mod product;
+mod quantised;
 mod simd;
 mod staged;
 mod sweep;

@@ -1,4 +1,4 @@
-//! The matrix product of rows of activations and packed panels.
+//! The matrix product of rows of activations and packed panels, with the kernel for those in bf16.
 //!
 //! Bound by: memory bandwidth up to about 20 rows, and arithmetic above. To overlap the two, a panel is taken a chunk
 //! at a time: while every tile of rows multiplies one chunk from the cache, each prefetches its share of the next.
@@ -11,8 +11,9 @@ use half::bf16;
 
 use super::memory::{Aligned, CACHE_LINE};
 use super::pool::Pool;
+use super::quantised::{self, Inputs};
 use super::simd::{Pair, Simd, TILE_ROWS, Tile, share, tile_vectors, with_const};
-use super::weight::{PANEL, Step};
+use super::weight::{PANEL, Panel, Step};
 
 /// The most steps in a chunk, which should stay in the first-level cache.
 const CHUNK_STEPS: usize = 128;
@@ -36,11 +37,14 @@ pub fn multiply<'w, S: Simd>(
     simd: S,
     pool: &Pool,
     input: &[bf16],
-    blocks: Blocks<impl Fn(usize, usize) -> &'w [Step] + Sync>,
+    blocks: Blocks<impl Fn(usize, usize) -> Panel<'w> + Sync>,
     epilogue: impl Fn(usize, usize, &mut [f32]) + Sync,
 ) {
-    let (input, depth) = (input.as_chunks().0, (blocks.panel)(0, 0).len());
-    let rows = input.len() / depth;
+    let width = (blocks.panel)(0, 0).inputs();
+    let is_quantised =
+        |block| (0..blocks.panels_each).any(|at| matches!((blocks.panel)(block, at), Panel::Quantised(_)));
+    let rounded = (0..blocks.count).any(is_quantised).then(|| Inputs::round(simd, pool, input, width));
+    let rows = input.len() / width;
     let groups = rows.div_ceil(GROUP_ROWS);
     let group_tiles = rows.div_ceil(TILE_ROWS * groups.max(1)).max(1);
 
@@ -50,7 +54,7 @@ pub fn multiply<'w, S: Simd>(
         let first_tile = group * group_tiles + units.start % group_tiles;
         let tile_rows = |tile| share(rows, groups * group_tiles, tile);
         let rows = tile_rows(first_tile).start..tile_rows(first_tile + units.len() - 1).end;
-        let input = &input[rows.start * depth..rows.end * depth];
+        let input = input[rows.start * width..rows.end * width].as_chunks().0;
 
         let mut room = Aligned([const { MaybeUninit::uninit() }; GROUP_ROWS * MOST_PANELS]);
         let sums = zeroed(&mut room.0[..rows.len() * blocks.panels_each]);
@@ -59,7 +63,13 @@ pub fn multiply<'w, S: Simd>(
                 next if next < blocks.panels_each => (blocks.panel)(block, next),
                 _ => (blocks.panel)((block + 1) % blocks.count, 0),
             };
-            add_panel(simd, sums, input, (blocks.panel)(block, index), next);
+            match (blocks.panel)(block, index) {
+                Panel::Bf16(steps) => add_panel(simd, sums, input, steps, next.bytes()),
+                Panel::Quantised(packed) => {
+                    let rounded = rounded.as_ref().expect("a quantised panel has had the inputs rounded");
+                    quantised::add_panel(simd, sums, rounded, rows.clone(), packed, next.bytes());
+                }
+            }
         }
         simd.enter(
             #[inline(always)]
@@ -84,14 +94,14 @@ fn zeroed(room: &mut [MaybeUninit<Sums>]) -> &mut [Sums] {
 }
 
 /// `sums += input · panel`, prefetching into the start of the `next` panel.
-fn add_panel<S: Simd>(simd: S, sums: &mut [Sums], input: &[Pair], panel: &[Step], next: &[Step]) {
+fn add_panel<S: Simd>(simd: S, sums: &mut [Sums], input: &[Pair], panel: &[Step], next: &[u8]) {
     let (rows, depth) = (sums.len(), panel.len());
     let (tiles, chunks) = (rows.div_ceil(TILE_ROWS), depth.div_ceil(CHUNK_STEPS));
     let mut room = Aligned([[[0.0; 2]; CHUNK_STEPS]; TILE_ROWS]);
     for chunk in 0..chunks {
         let steps = share(depth, chunks, chunk);
-        let following = if steps.end < depth { &panel[steps.end..] } else { next };
-        let mut ahead = Prefetcher { address: following.as_ptr().cast(), stride: CACHE_LINE.div_ceil(tiles) };
+        let following = if steps.end < depth { bytemuck::cast_slice(&panel[steps.end..]) } else { next };
+        let mut ahead = Prefetcher { address: following.as_ptr(), stride: CACHE_LINE.div_ceil(tiles) };
         for tile in 0..tiles {
             let rows = share(rows, tiles, tile);
             with_const!(rows.len(), R in [1, 2, 3, 4, 5, 6] => {
@@ -158,9 +168,17 @@ fn add_tile<S: Simd, const R: usize, const V: usize>(
     tile.store(sums, column);
 }
 
-/// Scores one row against only the `columns` of a panel, and the others in their vectors. The sums are exactly those
-/// of [`multiply`].
-pub fn multiply_columns<S: Simd>(simd: S, input: &[bf16], panel: &[Step], columns: u64) -> Sums {
+/// Scores one row against at least the `columns` of a panel: in bf16 only their vectors are read. The sums are exactly
+/// those of [`multiply`].
+pub fn multiply_columns<S: Simd>(simd: S, input: &[bf16], panel: Panel, columns: u64) -> Sums {
+    let panel = match panel {
+        Panel::Bf16(steps) => steps,
+        Panel::Quantised(packed) => {
+            let mut sums = Aligned([[0.0; PANEL]]);
+            quantised::add_panel(simd, &mut sums.0, &Inputs::round_one(simd, input), 0..1, packed, packed.bytes);
+            return sums.0[0];
+        }
+    };
     simd.enter(
         #[inline(always)]
         || {
@@ -182,14 +200,14 @@ pub fn multiply_columns<S: Simd>(simd: S, input: &[bf16], panel: &[Step], column
 
 /// Walks through the next chunk at the pace that covers it as the last tile finishes this one.
 #[derive(Clone, Copy)]
-struct Prefetcher {
-    address: *const u8,
-    stride: usize,
+pub struct Prefetcher {
+    pub address: *const u8,
+    pub stride: usize,
 }
 
 impl Prefetcher {
     #[inline(always)]
-    fn advance<S: Simd>(&mut self, simd: S, lines: usize) {
+    pub fn advance<S: Simd>(&mut self, simd: S, lines: usize) {
         for _ in 0..lines {
             simd.prefetch(self.address);
             self.address = self.address.wrapping_add(self.stride);

@@ -29,7 +29,7 @@ fn detail(cpu: &Cpu, name: &str) -> Result<String> {
     cpu.describe().details.into_iter().find(|(key, _)| *key == name).map(|(_, value)| value).context("no such detail")
 }
 
-fn with_threads(cpu: &Cpu, threads: usize) -> Result<Cpu> {
+pub fn with_threads(cpu: &Cpu, threads: usize) -> Result<Cpu> {
     Cpu::new(threads, detail(cpu, "path")?.parse()?)
 }
 

@@ -102,7 +102,7 @@ impl Matrix {
 }
 
 /// Sums in eight strands only so that the tests are quick.
-fn dot(a: &[f64], b: &[f64]) -> Near {
+pub fn dot(a: &[f64], b: &[f64]) -> Near {
     let (mut sums, mut magnitudes) = ([0.0; 8], [0.0; 8]);
     for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
         for strand in 0..8 {

@@ -33,6 +33,8 @@ impl Simd for Avx2 {
     const PARTS: usize = 2;
     type Floats = __m256;
     type Input = [f32; 2];
+    type Words = __m256i;
+    const WIDE_BIAS: i32 = 128;
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -111,6 +113,61 @@ impl Simd for Avx2 {
                 0 => _mm256_slli_epi32::<16>(pairs),
                 _ => _mm256_and_si256(pairs, _mm256_set1_epi32(!0xffff)),
             })
+        }
+    }
+
+    #[inline(always)]
+    fn splat_word(self, word: u32) -> __m256i {
+        unsafe { _mm256_set1_epi32(word as i32) }
+    }
+
+    #[inline(always)]
+    fn load_words(self, from: &[u32]) -> __m256i {
+        unsafe { _mm256_loadu_si256(from[..8].as_ptr().cast()) }
+    }
+
+    #[inline(always)]
+    fn store_words(self, to: &mut [u32], a: __m256i) {
+        unsafe { _mm256_storeu_si256(to[..8].as_mut_ptr().cast(), a) }
+    }
+
+    #[inline(always)]
+    fn and(self, a: __m256i, b: __m256i) -> __m256i {
+        unsafe { _mm256_and_si256(a, b) }
+    }
+
+    #[inline(always)]
+    fn or(self, a: __m256i, b: __m256i) -> __m256i {
+        unsafe { _mm256_or_si256(a, b) }
+    }
+
+    #[inline(always)]
+    fn shift_left(self, a: __m256i, bits: usize) -> __m256i {
+        unsafe { _mm256_sllv_epi32(a, self.splat_word(bits as u32)) }
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: __m256i, bits: usize) -> __m256i {
+        unsafe { _mm256_srav_epi32(a, self.splat_word(bits as u32)) }
+    }
+
+    #[inline(always)]
+    fn to_floats(self, a: __m256i) -> __m256 {
+        unsafe { _mm256_cvtepi32_ps(a) }
+    }
+
+    /// `vpmaddubsw` saturates at 16 bits, which two products of a whole byte overflow. So a wide code is centred on
+    /// zero, and its sign goes over to the input.
+    #[inline(always)]
+    fn dot_quads<const WIDE: bool>(self, codes: __m256i, inputs: __m256i, sums: __m256i) -> __m256i {
+        unsafe {
+            let pairs = if WIDE {
+                let centred = _mm256_xor_si256(codes, _mm256_set1_epi8(i8::MIN));
+                _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(inputs, centred))
+            } else {
+                _mm256_maddubs_epi16(codes, inputs)
+            };
+            _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         }
     }
 }

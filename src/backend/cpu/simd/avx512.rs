@@ -1,4 +1,4 @@
-//! AVX-512, where `vdpbf16ps` multiplies both halves of 16 pairs at once.
+//! AVX-512, where `vdpbf16ps` multiplies both halves of 16 pairs at once, and `vpdpbusd` 16 quads of bytes.
 //!
 //! SAFETY, for every block here: an `Avx512` exists only where the processor has the instructions, and each pointer
 //! comes from a slice just cut to the length that is accessed.
@@ -25,10 +25,11 @@ impl Simd for Avx512 {
     const PARTS: usize = 1;
     type Floats = __m512;
     type Input = Pair;
+    type Words = __m512i;
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512bf16")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512bf16,avx512vnni")]
         fn with_features<T>(kernel: impl FnOnce() -> T) -> T {
             kernel()
         }
@@ -103,5 +104,50 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn dot_parts(self, a: __m512, b: __m512, c: __m512) -> __m512 {
         unsafe { _mm512_dpbf16_ps(c, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b)) }
+    }
+
+    #[inline(always)]
+    fn splat_word(self, word: u32) -> __m512i {
+        unsafe { _mm512_set1_epi32(word as i32) }
+    }
+
+    #[inline(always)]
+    fn load_words(self, from: &[u32]) -> __m512i {
+        unsafe { _mm512_loadu_si512(from[..16].as_ptr().cast()) }
+    }
+
+    #[inline(always)]
+    fn store_words(self, to: &mut [u32], a: __m512i) {
+        unsafe { _mm512_storeu_si512(to[..16].as_mut_ptr().cast(), a) }
+    }
+
+    #[inline(always)]
+    fn and(self, a: __m512i, b: __m512i) -> __m512i {
+        unsafe { _mm512_and_si512(a, b) }
+    }
+
+    #[inline(always)]
+    fn or(self, a: __m512i, b: __m512i) -> __m512i {
+        unsafe { _mm512_or_si512(a, b) }
+    }
+
+    #[inline(always)]
+    fn shift_left(self, a: __m512i, bits: usize) -> __m512i {
+        unsafe { _mm512_sllv_epi32(a, self.splat_word(bits as u32)) }
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: __m512i, bits: usize) -> __m512i {
+        unsafe { _mm512_srav_epi32(a, self.splat_word(bits as u32)) }
+    }
+
+    #[inline(always)]
+    fn to_floats(self, a: __m512i) -> __m512 {
+        unsafe { _mm512_cvtepi32_ps(a) }
+    }
+
+    #[inline(always)]
+    fn dot_quads<const WIDE: bool>(self, codes: __m512i, inputs: __m512i, sums: __m512i) -> __m512i {
+        unsafe { _mm512_dpbusd_epi32(sums, codes, inputs) }
     }
 }

@@ -18,7 +18,7 @@ use half::{bf16, f16};
 use self::{avx2::Avx2, avx512::Avx512};
 use super::Isa;
 use crate::backend::WIDTH_MULTIPLE;
-use portable::Portable;
+pub use portable::Portable;
 pub use tile::{TILE_ROWS, Tile, share, tile_vectors};
 
 /// Two neighbouring terms of a dot product, which is what a lane of `vdpbf16ps` takes.
@@ -74,6 +74,24 @@ pub trait Simd: Copy + Send + Sync {
         self.mul_add(a, b, c)
     }
 
+    /// 32-bit lanes, as signed numbers or as four bytes each.
+    type Words: Copy;
+    /// What [`Simd::dot_quads`] takes off each code of 8 bits.
+    const WIDE_BIAS: i32 = 0;
+
+    fn splat_word(self, word: u32) -> Self::Words;
+    fn load_words(self, from: &[u32]) -> Self::Words;
+    fn store_words(self, to: &mut [u32], a: Self::Words);
+    fn and(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    fn or(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    fn shift_left(self, a: Self::Words, bits: usize) -> Self::Words;
+    /// Keeps the sign.
+    fn shift_right(self, a: Self::Words, bits: usize) -> Self::Words;
+    fn to_floats(self, a: Self::Words) -> Self::Floats;
+    /// `sums + codes · inputs` in each lane, for four unsigned codes and four inputs from -127 to 127.
+    /// Unless they are `WIDE`, the codes are below 128.
+    fn dot_quads<const WIDE: bool>(self, codes: Self::Words, inputs: Self::Words, sums: Self::Words) -> Self::Words;
+
     /// `2^x` to 4 parts in a million. It is 0 from -127 down, infinite from 128 up, and NaN for NaN.
     #[inline(always)]
     fn exp2(self, x: Self::Floats) -> Self::Floats {
@@ -111,7 +129,7 @@ fn widen<'a>(pairs: &[Pair], room: &'a mut [[f32; 2]]) -> &'a [[f32; 2]] {
 
 /// Unlike [`bf16::to_f32`] this has no case for NaN, so it is one shift.
 #[inline(always)]
-fn to_f32(value: bf16) -> f32 {
+pub fn to_f32(value: bf16) -> f32 {
     f32::from_bits(u32::from(value.to_bits()) << 16)
 }
 

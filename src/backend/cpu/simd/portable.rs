@@ -30,6 +30,7 @@ impl Simd for Portable {
     const PARTS: usize = 2;
     type Floats = Four;
     type Input = [f32; 2];
+    type Words = [u32; 4];
 
     #[inline(never)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -107,5 +108,57 @@ impl Simd for Portable {
             let pair: u32 = bytemuck::cast(from[lane]);
             f32::from_bits(if part == 0 { pair << 16 } else { pair & !0xffff })
         })
+    }
+
+    #[inline(always)]
+    fn splat_word(self, word: u32) -> [u32; 4] {
+        [word; 4]
+    }
+
+    #[inline(always)]
+    fn load_words(self, from: &[u32]) -> [u32; 4] {
+        let from = &from[..4];
+        from_fn(|lane| from[lane])
+    }
+
+    #[inline(always)]
+    fn store_words(self, to: &mut [u32], a: [u32; 4]) {
+        to[..4].copy_from_slice(&a);
+    }
+
+    #[inline(always)]
+    fn and(self, a: [u32; 4], b: [u32; 4]) -> [u32; 4] {
+        from_fn(|lane| a[lane] & b[lane])
+    }
+
+    #[inline(always)]
+    fn or(self, a: [u32; 4], b: [u32; 4]) -> [u32; 4] {
+        from_fn(|lane| a[lane] | b[lane])
+    }
+
+    #[inline(always)]
+    fn shift_left(self, a: [u32; 4], bits: usize) -> [u32; 4] {
+        from_fn(|lane| a[lane] << bits)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: [u32; 4], bits: usize) -> [u32; 4] {
+        from_fn(|lane| (a[lane] as i32 >> bits) as u32)
+    }
+
+    #[inline(always)]
+    fn to_floats(self, a: [u32; 4]) -> Four {
+        from_fn(|lane| a[lane] as i32 as f32)
+    }
+
+    /// Each product fits 16 bits, where every processor has a vector multiplication.
+    #[inline(always)]
+    fn dot_quads<const WIDE: bool>(self, codes: [u32; 4], inputs: [u32; 4], sums: [u32; 4]) -> [u32; 4] {
+        let (codes, inputs): ([u16; 8], [i16; 8]) = (bytemuck::cast(codes), bytemuck::cast(inputs));
+        let low: [i16; 8] = from_fn(|pair| (codes[pair] & 255) as i16 * (inputs[pair] << 8 >> 8));
+        let high: [i16; 8] = from_fn(|pair| (codes[pair] >> 8) as i16 * (inputs[pair] >> 8));
+        let (low, high): ([i32; 4], [i32; 4]) = (bytemuck::cast(low), bytemuck::cast(high));
+        let both_halves = |word: i32| (word << 16 >> 16) + (word >> 16);
+        from_fn(|lane| sums[lane].wrapping_add_signed(both_halves(low[lane]) + both_halves(high[lane])))
     }
 }
