@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from . import quantised
 from .bench import Bench, Setup
 from .files import RANDOM_MODEL
 from .inputs import with_products, with_twenty_fields
@@ -90,4 +91,5 @@ CASES: dict[str, Callable[[Bench], Rows]] = {
     "models/qwen": partial(model, name="Qwen2.5-0.5B's shape", setup=Setup(RANDOM_MODEL), lone=4, slots=(16, 32)),
     "scale/tickets": many_tickets,
     "scale/mixed": mixed_lengths,
+    **quantised.CASES,
 }

@@ -38,6 +38,8 @@ class Files:
 
     def name(self, model: str) -> str:
         """What `--model` takes."""
+        if model.endswith(".gguf"):
+            return model
         return HUB_NAMES.get(model) or str(self.folder(model))
 
     def folder(self, model: str) -> Path:
@@ -49,6 +51,8 @@ class Files:
         return (self.folder(model) / "model.safetensors").stat().st_size
 
     def gguf(self, model: str) -> Path:
+        if model.endswith(".gguf"):
+            return Path(model)
         return self.made(f"{model}.gguf", Path(os.environ["BENCH_PEER_TOOLS"], "to_gguf.py"), self.folder(model))
 
     def made(self, name: str, script: Path, source: Path) -> Path:

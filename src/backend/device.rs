@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::cpu::{Cpu, Isa};
 use super::cuda::{self, Cuda};
-use super::{Backend, Description};
+use super::{Backend, Description, Dtype};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum DeviceKind {
@@ -50,5 +50,18 @@ impl Device {
             Self::Cpu(cpu) => cpu.describe(),
             Self::Cuda(cuda) => cuda.describe(),
         }
+    }
+
+    /// In bytes.
+    pub fn free_memory(&self) -> Result<usize> {
+        match self {
+            Self::Cpu(cpu) => Ok(cpu.free_memory()),
+            Self::Cuda(cuda) => cuda.free_memory(),
+        }
+    }
+
+    /// What a tensor takes there, in the type that it is held in.
+    pub fn weight_bytes(&self, dtype: Dtype, rows: usize, columns: usize) -> usize {
+        dtype.bytes(rows * columns)
     }
 }

@@ -8,9 +8,8 @@ use trieage::model::Checkpoint;
 use super::{Done, Shared, progress};
 
 pub fn run(shared: &Shared) -> Result<Done> {
-    let Checkpoint { name, revision, folder, .. } = Checkpoint::open(shared.model(), &progress::downloads())?;
-    let revision = revision.map(|commit| format!("@{commit}")).unwrap_or_default();
-    eprintln!("{name}{revision} is ready, and needs no network");
-    writeln!(std::io::stdout(), "{}", folder.display())?;
+    let checkpoint = Checkpoint::open(shared.model(), &progress::downloads())?;
+    eprintln!("{} is ready, and needs no network", checkpoint.pinned_name());
+    writeln!(std::io::stdout(), "{}", checkpoint.path.display())?;
     Ok(Done::Fine)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use trieage::eval::profile::{CHARTS, Options, Profile, Subject};
-use trieage::model::{Checkpoint, Config};
+use trieage::model::{Checkpoint, Config, Recipe};
 
 use super::profile_tables::tables;
 use super::{Done, Shared, progress};
@@ -19,6 +19,10 @@ pub struct Args {
     /// Takes seeded random weights of this shape in place of --model, so nothing is downloaded
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Config::SHAPES))]
     shape: Option<String>,
+
+    /// Quantises the weights of --shape as a GGUF file of this kind is [default: bf16]
+    #[arg(long, value_name = "QUANT", requires = "shape", ignore_case = true)]
+    quant: Option<Recipe>,
 
     /// Timed rounds of the step and of its head [default: 40 on the CPU, 500 on CUDA]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -45,7 +49,7 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     let subject = match &args.shape {
         Some(shape) => {
             eprintln!("Using seeded random weights in the shape of {shape}; nothing is downloaded.");
-            Subject::of_shape(shape)?
+            Subject::of_shape(shape, args.quant)?
         }
         None => Subject::of_checkpoint(Checkpoint::open(shared.model(), &progress::downloads())?)?,
     };

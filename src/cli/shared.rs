@@ -13,7 +13,7 @@ use super::progress;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model and device")]
 pub struct Shared {
-    /// A hub name, NAME@REVISION, or a folder [default: Qwen/Qwen2.5-0.5B-Instruct]
+    /// A folder, a GGUF file, or NAME[@REVISION][:QUANT] on the hub [default: Qwen/Qwen2.5-0.5B-Instruct]
     #[arg(long, global = true, env = "TRIEAGE_MODEL")]
     pub model: Option<String>,
 

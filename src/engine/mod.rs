@@ -5,6 +5,7 @@ mod capacity;
 pub mod decode;
 mod late_masks;
 mod masks;
+mod memory;
 mod pass;
 mod runner;
 mod scheduler;
@@ -47,7 +48,7 @@ impl Engine {
     pub fn load(device: Device, checkpoint: &Checkpoint, context: Option<usize>) -> Result<Self> {
         let Checkpoint { config, tokenizer, weights, .. } = checkpoint;
         let tokens = (0..config.vocabulary as u32).filter(|&id| tokenizer.bytes(id).is_some());
-        Self::new(device, config, weights, &Bitmask::new(config.vocabulary, tokens), context)
+        Self::new(device, config, weights.as_ref(), &Bitmask::new(config.vocabulary, tokens), context)
     }
 
     /// `tokens` are the ids that stand for text: the head's other rows are padding, and are never picked.
@@ -58,7 +59,7 @@ impl Engine {
         tokens: &Bitmask,
         context: Option<usize>,
     ) -> Result<Self> {
-        let capacity = Capacity::new(&device, config, context)?;
+        let capacity = Capacity::new(&device, config, weights, context)?;
         let mut runner = runner::load(device, config, weights, &capacity)?;
         let mut masks = Masks::default();
         let any_token = masks.keep(runner.as_mut(), tokens)?;

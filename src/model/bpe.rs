@@ -13,18 +13,18 @@ use tokenizers::pre_tokenizers::Split;
 use tokenizers::vocab::AddedVocabulary;
 use tokenizers::{EncodeOptions, Tokenizer};
 
-const SUPPORTED: &str = "use a model with a tokenizer like that of Qwen, SmolLM2 or Llama 3";
+pub(super) const SUPPORTED: &str = "use a model with a tokenizer like that of Qwen, SmolLM2 or Llama 3";
 
 /// What is read of `tokenizer.json`. Truncation, padding and the post-processor (a second BOS) are left out.
 #[derive(Deserialize)]
 pub(super) struct TokenizerFile {
-    version: String,
+    pub version: String,
     #[serde(default)]
     pub added_tokens: Vec<AddedToken>,
     #[serde(default)]
-    normalizer: Value,
+    pub normalizer: Value,
     #[serde(default)]
-    pre_tokenizer: Value,
+    pub pre_tokenizer: Value,
     pub model: ModelSection,
 }
 
@@ -42,16 +42,16 @@ pub(super) struct AddedToken {
 #[derive(Deserialize)]
 pub(super) struct ModelSection {
     pub vocab: Vocab,
-    merges: Vec<Merge>,
+    pub merges: Vec<Merge>,
     #[serde(default)]
-    ignore_merges: bool,
+    pub ignore_merges: bool,
     #[serde(default)]
-    byte_level: bool,
+    pub byte_level: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Merge {
+pub(super) enum Merge {
     Spaced(String),
     Pair(String, String),
 }
@@ -59,12 +59,16 @@ enum Merge {
 type Built = tokenizers::Result<Tokenizer>;
 
 /// An encoder that knows no added token, so that no text can spell one.
-pub(super) struct Encoder(Arc<LazyLock<Built, Box<dyn FnOnce() -> Built + Send>>>);
+pub(super) struct Encoder {
+    built: Arc<LazyLock<Built, Box<dyn FnOnce() -> Built + Send>>>,
+    /// The file that it came from.
+    origin: String,
+}
 
 impl Encoder {
     /// Builds the merge tables on another thread, where they overlap the loading of weights: they take most of a
     /// tokenizer's start. The first [`Encoder::encode`] waits for them.
-    pub fn start(file: TokenizerFile) -> Result<Self> {
+    pub fn start(file: TokenizerFile, origin: &str) -> Result<Self> {
         let (normalizers, pre_tokenizer) = (normalizers(&file.normalizer)?, pre_tokenizer(&file)?);
         let build = move || {
             Ok(Tokenizer::from_parts(
@@ -80,15 +84,17 @@ impl Encoder {
                 None,
             ))
         };
-        let encoder = Self(Arc::new(LazyLock::new(Box::new(build))));
-        let shared = encoder.0.clone();
+        let encoder = Self { built: Arc::new(LazyLock::new(Box::new(build))), origin: origin.into() };
+        let shared = encoder.built.clone();
         std::thread::Builder::new().spawn(move || LazyLock::force(&shared).is_ok())?;
         Ok(encoder)
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let built = LazyLock::force(&self.0).as_ref();
-        let tokenizer = built.map_err(|error| anyhow!("tokenizer.json: {error}; it is damaged, so get it again"))?;
+        let built = LazyLock::force(&self.built).as_ref();
+        let tokenizer = built.map_err(|error| {
+            anyhow!("{}: {}; it is damaged, so get it again", self.origin, error.to_string().escape_debug())
+        })?;
         let mut tokens = Vec::new();
         tokenizer
             .encode_into(text, &EncodeOptions::no_specials(), &mut tokens)

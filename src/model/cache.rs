@@ -57,7 +57,7 @@ impl Cache {
     pub fn insert(&self, checked: &Path, hash: &str, commit: &str, file: &str) -> io::Result<()> {
         let (blob, link) = (self.blobs().join(hash), self.snapshot(commit).join(file));
         fs::create_dir_all(self.blobs())?;
-        fs::create_dir_all(self.snapshot(commit))?;
+        fs::create_dir_all(link.parent().expect("a file is inside its snapshot"))?;
         // Without this, a power cut could leave the name on the disk and not the content.
         File::options().write(true).open(checked)?.sync_all()?;
         fs::rename(checked, &blob)?;
@@ -65,10 +65,16 @@ impl Cache {
             fs::remove_file(&link)?;
         }
         #[cfg(unix)]
-        return std::os::unix::fs::symlink(Path::new("../../blobs").join(hash), link);
+        return std::os::unix::fs::symlink(format!("{}blobs/{hash}", "../".repeat(1 + file.split('/').count())), link);
         #[cfg(not(unix))]
         fs::hard_link(blob, link)
     }
+}
+
+/// Whether the hub could use this as a name, a revision or a file. It then also stays inside the cache's folder.
+pub(super) fn is_hub_path(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    text.split('/').all(|part| !part.is_empty() && !part.starts_with('.') && part.chars().all(is_allowed))
 }
 
 pub(super) fn is_commit(text: &str) -> bool {

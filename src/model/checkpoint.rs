@@ -8,41 +8,60 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
+use super::gguf::{self, Gguf};
 use super::json::read_json;
-use super::safetensors::{INDEX_FILE, SINGLE_FILE, shard_names};
+use super::safetensors::{INDEX_FILE, SINGLE_FILE, Safetensors, shard_names};
 use super::source::{CONFIG_FILE, Need, Source, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE};
-use super::{Architecture, ChatTemplate, Config, Progress, Safetensors, Tokenizer, cache};
+use super::{Architecture, ChatTemplate, Config, Progress, Tokenizer, Weights, cache};
 
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen2.5-0.5B-Instruct@7ae557604adf67be50417f59c2c2f167def9a775";
 
 pub struct Checkpoint {
-    /// The hub name without its revision, or the folder as it was given.
+    /// The hub name without its revision, or the path as it was given.
     pub name: String,
-    /// The hub's commit; `None` for a folder.
+    /// The hub's commit; `None` for a path.
     pub revision: Option<String>,
-    /// Where the files are.
-    pub folder: PathBuf,
+    /// The model's folder, or its first GGUF file.
+    pub path: PathBuf,
     pub config: Config,
     pub tokenizer: Arc<Tokenizer>,
     pub chat: ChatTemplate,
-    pub weights: Safetensors,
+    pub weights: Arc<dyn Weights>,
+    weight_files: Vec<PathBuf>,
 }
 
 impl Checkpoint {
-    /// Opens a folder, a hub name or `name@revision`, and downloads what the cache lacks.
+    /// Opens a folder, a GGUF file or `NAME[@REVISION][:QUANT]` on the hub, and downloads what the cache lacks.
     pub fn open(model: &str, progress: Progress) -> Result<Self> {
         let source = Source::open(model, Need::Everything, progress)?;
+        let (name, revision) = (source.name.clone(), source.revision.clone());
+        if source.is_gguf() {
+            let path = source.shard(0)?;
+            let Gguf { config, tokenizer, chat, weights } = Gguf::open(&path, |index| source.shard(index))?;
+            let (tokenizer, weight_files, weights) = (Arc::new(tokenizer), weights.paths(), Arc::new(weights));
+            return Ok(Self { name, revision, path, config, tokenizer, chat, weights, weight_files });
+        }
         let (config, tokenizer) = read_tokenizer(&source)?;
-        let chat = read_chat_template(&source)?;
-        let weights = Safetensors::open(&source.folder, &weight_files(&source)?)?;
-        let Source { name, revision, folder, .. } = source;
-        Ok(Self { name, revision, folder, config, tokenizer: Arc::new(tokenizer), chat, weights })
+        let (chat, weight_files) = (read_chat_template(&source)?, weight_files(&source)?);
+        let (tokenizer, weights) = (Arc::new(tokenizer), Arc::new(Safetensors::open(&source.folder, &weight_files)?));
+        Ok(Self { name, revision, path: source.folder, config, tokenizer, chat, weights, weight_files })
+    }
+
+    /// What `--model` takes to open this very model again.
+    pub fn pinned_name(&self) -> String {
+        let (name, quantisation) = self.name.split_at(self.name.find(':').unwrap_or(self.name.len()));
+        self.revision.as_ref().map_or(self.name.clone(), |commit| format!("{name}@{commit}{quantisation}"))
+    }
+
+    /// The settings that lie outside the weights' files: a folder's `config.json`, and for a GGUF file nothing.
+    pub fn outer_settings(&self) -> Result<Value> {
+        if self.path.is_dir() { read_json(&self.path.join(CONFIG_FILE)) } else { Ok(Value::Null) }
     }
 
     /// The SHA-256 of the weights' file. For shards, that of their hexadecimal sums joined in the order of their names.
     /// Files in the hub's cache are named by their sums, and are not read.
     pub fn weights_sha256(&self) -> Result<String> {
-        let sums = self.weights.paths().map(|path| match cache::named_sha256(path) {
+        let sums = self.weight_files.iter().map(|path| match cache::named_sha256(path) {
             Some(sum) => Ok(sum),
             None => cache::digest(Sha256::new(), path),
         });
@@ -53,9 +72,10 @@ impl Checkpoint {
     }
 }
 
-/// A model's shape and tokenizer. Its weights are neither needed nor downloaded.
+/// A model's shape and tokenizer. Its weights are not needed, and are downloaded only if they share the file.
 pub fn open_tokenizer(model: &str, progress: Progress) -> Result<(Config, Tokenizer)> {
-    read_tokenizer(&Source::open(model, Need::Tokenizer, progress)?)
+    let source = Source::open(model, Need::Tokenizer, progress)?;
+    if source.is_gguf() { gguf::open_tokenizer(&source.shard(0)?) } else { read_tokenizer(&source) }
 }
 
 fn read_tokenizer(source: &Source) -> Result<(Config, Tokenizer)> {

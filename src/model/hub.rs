@@ -15,7 +15,7 @@ use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-use super::cache::{self, Cache};
+use super::cache::{self, Cache, is_hub_path};
 
 /// How far one file's download is, in bytes. The first report has `done` at 0 and the last at `total`.
 #[derive(Clone, Copy, Debug)]
@@ -63,9 +63,18 @@ impl<'a> Hub<'a> {
         let commit = repository.info().revision(revision).send().map_err(explain)?.sha;
         let commit = commit.filter(|commit| cache::is_commit(commit));
         let commit = commit.with_context(|| format!("the hub names no commit for {name}; check HF_ENDPOINT"))?;
-        let files = repository.list_tree().revision(&commit).send().map_err(explain)?;
+        let files = repository.list_tree().revision(&commit).recursive(true).send().map_err(explain)?;
         cache.set_commit(revision, &commit).with_context(|| cannot_write(&cache))?;
         Ok(Self { name: name.to_owned(), commit, files, repository, cache, staging, progress })
+    }
+
+    /// Those at most one folder down whose names are safe to store and to print.
+    pub fn file_names(&self) -> Vec<String> {
+        let paths = self.files.iter().filter_map(|entry| match entry {
+            RepoTreeEntry::File { path, .. } => Some(path),
+            _ => None,
+        });
+        paths.filter(|path| is_hub_path(path) && path.split('/').count() <= 2).cloned().collect()
     }
 
     /// Puts `file` in the cache's snapshot, if the model has one of that name.

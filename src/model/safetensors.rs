@@ -48,10 +48,6 @@ impl Safetensors {
         let shards = paths.iter().map(|path| Shard::open(path).with_context(|| path.display().to_string()));
         Ok(Self { folder: folder.to_owned(), shards: shards.collect::<Result<_>>()? })
     }
-
-    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.shards.iter().map(|shard| shard.path.as_path())
-    }
 }
 
 impl Weights for Safetensors {
@@ -113,7 +109,7 @@ impl Shard {
     }
 }
 
-fn map(file: &File, part: &MmapOptions) -> std::io::Result<Mmap> {
+pub(super) fn map(file: &File, part: &MmapOptions) -> std::io::Result<Mmap> {
     // SAFETY: the map is read-only and short-lived. It is sound unless another program rewrites the file meanwhile,
     // and hub clients never do: they rename whole files into place.
     unsafe { part.map(file) }

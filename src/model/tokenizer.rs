@@ -22,10 +22,11 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Reads a `tokenizer.json` whose ids must all be below `vocabulary`, the number of rows in the model's head.
     pub(super) fn read(path: &Path, vocabulary: usize) -> Result<Self> {
-        Self::build(read_json(path)?, vocabulary).with_context(|| path.display().to_string())
+        let origin = path.display().to_string();
+        Self::build(read_json(path)?, vocabulary, &origin).context(origin)
     }
 
-    fn build(file: TokenizerFile, vocabulary: usize) -> Result<Self> {
+    pub(super) fn build(file: TokenizerFile, vocabulary: usize, origin: &str) -> Result<Self> {
         let token_bytes = token_bytes(&file, vocabulary)?;
         let mut has_token = [false; 256];
         for bytes in token_bytes.iter().filter(|bytes| bytes.len() == 1) {
@@ -35,7 +36,7 @@ impl Tokenizer {
 
         let added = file.added_tokens.iter().filter(|token| !token.content.is_empty());
         let added = added.map(|token| (token.id, token.clone())).collect();
-        Ok(Self { encoder: Encoder::start(file)?, token_bytes, added, missing_bytes, stop_ids: Vec::new() })
+        Ok(Self { encoder: Encoder::start(file, origin)?, token_bytes, added, missing_bytes, stop_ids: Vec::new() })
     }
 
     pub(super) fn with_stop_ids(mut self, mut ids: Vec<u32>) -> Result<Self> {

@@ -181,9 +181,9 @@ fn bad_tensors_are_refused_by_name() -> Result<()> {
         }
     })?;
     let weights = open(copy.model())?.weights;
-    assert_refused(values(&weights, "lm_head.weight", 613, 128), &["no lm_head.weight"]);
-    assert_refused(values(&weights, "model.embed_tokens.weight", 613, 128), &["embed", "[128, 613]", "[613, 128]"]);
-    assert_refused(values(&weights, "model.norm.weight", 1, 128), &["model.norm.weight", "I16", "BF16"]);
+    assert_refused(values(&*weights, "lm_head.weight", 613, 128), &["no lm_head.weight"]);
+    assert_refused(values(&*weights, "model.embed_tokens.weight", 613, 128), &["embed", "[128, 613]", "[613, 128]"]);
+    assert_refused(values(&*weights, "model.norm.weight", 1, 128), &["model.norm.weight", "I16", "BF16"]);
     Ok(())
 }
 

@@ -76,7 +76,7 @@ fn auto_stops_at_a_card_that_it_cannot_use(_: On) -> Result<()> {
 fn a_failed_allocation_says_what_to_do(on: On) -> Result<()> {
     let (folder, settings) = (Folder::new()?, Settings { memory_bytes: Some(2 << 20), ..Settings::default() });
     emulated(&mut on.classify_command(&folder, &fixture("tiny-qwen2"), &["a"])?, settings)?
-        .fails_saying(&["MiB", "--device cpu"]);
+        .fails_saying(&["the card has 2 MB free", "--device cpu"]);
     Ok(())
 }
 

@@ -16,6 +16,7 @@ mod experiment;
 mod fetch;
 mod fit;
 mod gate;
+mod gguf;
 mod inspect_trie;
 mod kernels;
 mod profile;
@@ -40,6 +41,7 @@ fn main() {
         schema::trials(),
         trie::trials(),
         checkpoint::trials(),
+        gguf::trials(),
         tokenizer::trials(),
         transformers::trials(),
         decoding::trials(),

@@ -182,7 +182,7 @@ fn a_shape_needs_no_download_and_one_too_large_for_the_card_is_refused() -> Resu
     let settings = Settings { memory_bytes: Some(100 << 20), ..Settings::default() };
     let run = emulated(&Folder::new()?, &settings, &["profile", "--shape", "qwen2.5-0.5b"])?;
     assert!(run.stderr.contains("seeded random weights in the shape of qwen2.5-0.5b"), "{}", run.stderr);
-    run.fails_saying(&["out of memory", "260 MiB more wanted", "smaller model"]);
+    run.fails_saying(&["988 MB of weights", "the card has 105 MB free", "smaller model"]);
     Ok(())
 }
 
@@ -191,7 +191,7 @@ fn a_model_too_large_for_the_host_is_refused() -> Result<()> {
     copy.edit_json("config.json", |config| {
         (config["num_hidden_layers"], config["intermediate_size"]) = (json!(1024), json!(1 << 24));
     })?;
-    On::best_cpu().run(copy.model(), &QUICK)?.fails_saying(&["needs 13195.", "GB are available", "smaller"]);
+    On::best_cpu().run(copy.model(), &QUICK)?.fails_saying(&["13194.", "GB of weights", "the machine has", "smaller"]);
     Ok(())
 }
 

@@ -23,8 +23,8 @@ use anyhow::{Context, Result, ensure};
 use half::bf16;
 
 use super::{
-    Backend, Batch, Bitmask, CacheShape, Description, Element, Extent, Launch, Limits, MaskId, Norm, Op, Outcome, Qkv,
-    Tensor,
+    Backend, Batch, Bitmask, CacheShape, Description, Dtype, Element, Extent, Launch, Limits, MaskId, Norm, Op,
+    Outcome, Qkv, Tensor,
 };
 use cache::Cache;
 pub use isa::Isa;
@@ -54,14 +54,25 @@ impl Cpu {
         Ok(Self { isa, simd, pool: Pool::new(threads)?, arena: Arena::default() })
     }
 
-    /// About how many rows a matrix product computes in the time that its weights take to arrive from memory.
-    pub fn rows_bound_by_bandwidth(&self) -> usize {
-        let rows_a_thread = match self.isa {
-            Isa::Avx512Bf16 => 7,
-            Isa::Avx2 => 2,
-            Isa::Portable => 0,
+    /// About how many rows a matrix product computes in the time that weights of this type take to arrive from memory.
+    pub fn rows_bound_by_bandwidth(&self, dtype: Dtype) -> usize {
+        // For each thread, at one byte a weight.
+        let rows = match (self.isa, dtype.is_quantised()) {
+            (Isa::Avx512Bf16, false) => 3.5,
+            (Isa::Avx512Bf16, true) => 5.5,
+            (Isa::Avx2, false) => 1.0,
+            (Isa::Avx2, true) => 2.0,
+            (Isa::Portable, _) => 0.0,
         };
-        (rows_a_thread * self.pool.threads()).min(32)
+        let bytes_a_weight = dtype.block_bytes() as f64 / dtype.block_weights() as f64;
+        ((rows * bytes_a_weight * self.pool.threads() as f64) as usize).min(32)
+    }
+
+    /// The bytes that the system can give without swapping, within a container's limit.
+    pub fn free_memory(&self) -> usize {
+        let mut system = sysinfo::System::new();
+        system.refresh_memory();
+        system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory)) as usize
     }
 }
 

@@ -8,10 +8,10 @@ use half::{bf16, f16};
 use serde::Serialize;
 
 use super::bench::{Bench, one_pass};
-use super::{Times, Variant};
+use super::{Subject, Times, Variant};
 use crate::backend::{Batch, Launch, Op};
 use crate::engine::{Program, Sequence, Step};
-use crate::model::Config;
+use crate::model::{Config, Slot};
 
 /// The products are timed at these rows, and at the most that a pass holds.
 const PRODUCT_ROWS: [usize; 4] = [1, 8, 40, 64];
@@ -71,27 +71,34 @@ impl Kernel {
         }
     }
 
-    /// What all its calls read in one sequence's step. A product's one row of input is too small to count.
-    pub(super) fn bytes(self, config: &Config, context: usize, allowed: usize) -> usize {
-        let (calls, row) = (self.calls(config), config.hidden * size_of::<bf16>());
-        let stream = config.hidden * size_of::<f32>();
+    /// The modules whose matrices it reads.
+    fn modules(self, config: &Config) -> &'static [&'static str] {
         match self {
-            Self::Embed => row,
-            Self::RmsNorm => calls * 2 * stream,
-            Self::Attend => calls * context * 2 * config.heads.key_value_width() * size_of::<f16>(),
-            Self::GatherReads => stream + config.heads.query_width() * size_of::<bf16>(),
-            Self::PickWholeHead => config.vocabulary * row,
-            Self::PickAllowedRows => allowed * row,
-            _ => calls * self.matrix(config).map_or(0, |[outputs, inputs]| outputs * inputs) * size_of::<bf16>(),
+            Self::ProjectQkv => &["q_proj", "k_proj", "v_proj"],
+            Self::AddLinearOutput => &["o_proj"],
+            Self::Swiglu => &["gate_proj", "up_proj"],
+            Self::AddLinearDown => &["down_proj"],
+            Self::PickWholeHead | Self::PickAllowedRows if !config.tied_head => &["lm_head"],
+            Self::PickWholeHead | Self::PickAllowedRows | Self::Embed => &["embed_tokens"],
+            Self::RmsNorm | Self::Attend | Self::GatherReads => &[],
         }
     }
-}
 
-/// The model's matrices on a device.
-pub(super) fn weight_bytes(config: &Config) -> usize {
-    let products = Kernel::ALL.into_iter().filter(|kernel| kernel.matrix(config).is_some());
-    let tables = vec![Kernel::PickWholeHead; if config.tied_head { 1 } else { 2 }];
-    products.chain(tables).map(|kernel| kernel.bytes(config, 0, 0)).sum()
+    /// What all its calls read in one sequence's step. A product's one row of input is too small to count.
+    pub(super) fn bytes(self, Subject { config, weights, context, .. }: &Subject, allowed: usize) -> usize {
+        let is_read =
+            |slot: &&Slot| self.modules(config).iter().any(|name| slot.name.ends_with(&format!("{name}.weight")));
+        let matrices: usize = config.slots().iter().filter(is_read).map(|slot| slot.bytes(weights.as_ref())).sum();
+        let (calls, stream) = (self.calls(config), config.hidden * size_of::<f32>());
+        match self {
+            Self::Embed => matrices / config.vocabulary,
+            Self::RmsNorm => calls * 2 * stream,
+            Self::Attend => calls * context.len() * 2 * config.heads.key_value_width() * size_of::<f16>(),
+            Self::GatherReads => stream + config.heads.query_width() * size_of::<bf16>(),
+            Self::PickAllowedRows => allowed * (matrices / config.vocabulary),
+            _ => matrices,
+        }
+    }
 }
 
 /// All of a kernel's calls in one step.
@@ -151,7 +158,7 @@ pub(super) fn of_a_step(bench: &mut Bench) -> Result<Vec<KernelCost>> {
     let cost = |kernel: Kernel| {
         let totals = passes.iter().flatten().filter_map(|laps| Some(laps.get(&kernel)?.iter().sum()));
         let p50_us = totals.collect::<Times>().p50_us;
-        let bytes = kernel.bytes(&subject.config, subject.context.len(), subject.fork.count());
+        let bytes = kernel.bytes(subject, subject.fork.count());
         let gb_per_s = p50_us.map(|us| bytes as f64 / us / 1e3);
         let share_of_limit = gb_per_s.zip(bench.limit_gb_per_s).map(|(rate, limit)| rate / limit);
         KernelCost { kernel, calls: kernel.calls(&subject.config), bytes, p50_us, gb_per_s, share_of_limit }

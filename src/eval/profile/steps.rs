@@ -34,7 +34,7 @@ impl Cost {
             wall: samples.iter().filter_map(|sample| sample.wall).collect(),
             device: samples.iter().filter_map(|sample| sample.device).collect(),
             host_bytes: samples[0].host_bytes,
-            head_bytes: Kernel::head(case.variant).bytes(&bench.subject.config, 0, case.mask.count()),
+            head_bytes: Kernel::head(case.variant).bytes(bench.subject, case.mask.count()),
             token: samples[0].token,
         }
     }

@@ -1,13 +1,13 @@
 //! What is profiled: a model, the tokens so far, and the fork that the next step decides.
 
-use anyhow::{Context, Result, ensure};
-use sysinfo::System;
+use std::sync::Arc;
 
-use super::kernels::weight_bytes;
+use anyhow::{Context, Result};
+
 use crate::backend::{Bitmask, Device};
 use crate::constraint::Trie;
 use crate::engine::Engine;
-use crate::model::{Checkpoint, Config, RandomWeights};
+use crate::model::{Checkpoint, Config, RandomWeights, Recipe, Weights};
 use crate::task::{BUILT_IN, Task};
 
 const TICKET: &str = "My P02 will not start since the update, and I need it for a meeting tomorrow. Can you help?";
@@ -16,12 +16,10 @@ const TICKET: &str = "My P02 will not start since the update, and I need it for 
 const RANDOM_CONTEXT_TOKENS: usize = 165;
 const RANDOM_FORK_TOKENS: usize = 4;
 
-/// Beside the weights: what is read to cool the caches, the activations and the cache.
-const WORKING_BYTES: usize = 768 << 20;
-
 pub struct Subject {
     pub(super) name: String,
     pub(super) config: Config,
+    pub(super) weights: Arc<dyn Weights>,
     /// The step computes the last of these.
     pub(super) context: Vec<u32>,
     pub(super) fork: Bitmask,
@@ -29,12 +27,17 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// A published model's shape, with seeded random weights, tokens and mask.
-    pub fn of_shape(name: &str) -> Result<Self> {
-        let config = Config::shape(name)?;
+    /// A published model's shape, with seeded random weights, tokens and mask. Without a recipe the weights are bf16.
+    pub fn of_shape(shape: &str, recipe: Option<Recipe>) -> Result<Self> {
+        let config = Config::shape(shape)?;
+        let (name, weights) = match recipe {
+            Some(recipe) => (format!("{shape}:{recipe}"), RandomWeights::new(1).quantised(recipe, &config)),
+            None => (shape.into(), RandomWeights::new(1)),
+        };
         let ids = shuffled_ids(config.vocabulary);
         let fork = Bitmask::new(config.vocabulary, ids.iter().rev().take(RANDOM_FORK_TOKENS).copied());
-        Ok(Self { name: name.into(), config, context: ids[..RANDOM_CONTEXT_TOKENS].into(), fork, checkpoint: None })
+        let context = ids[..RANDOM_CONTEXT_TOKENS].into();
+        Ok(Self { name, config, weights: Arc::new(weights), context, fork, checkpoint: None })
     }
 
     /// The first fork of the built-in task's answer to a short ticket.
@@ -48,7 +51,14 @@ impl Subject {
             node = forced.to;
         }
         let fork = trie.fork_masks()[trie.mask_at(node).context("the built-in task has no fork")?].clone();
-        Ok(Self { name: name.clone(), config: config.clone(), context, fork, checkpoint: Some(checkpoint) })
+        Ok(Self {
+            name: name.clone(),
+            config: config.clone(),
+            weights: checkpoint.weights.clone(),
+            context,
+            fork,
+            checkpoint: Some(checkpoint),
+        })
     }
 
     pub(super) fn has_random_weights(&self) -> bool {
@@ -56,34 +66,14 @@ impl Subject {
     }
 
     pub(super) fn load(&self, device: Device, context: Option<usize>) -> Result<Engine> {
-        // A card refuses an allocation that is too large, but the host would swap or end the process.
-        if let Device::Cpu(_) = device {
-            self.check_host_memory()?;
-        }
         match &self.checkpoint {
             Some(checkpoint) => Engine::load(device, checkpoint, context),
-            None => Engine::new(device, &self.config, &RandomWeights::new(1), &self.every_id(), context),
+            None => Engine::new(device, &self.config, self.weights.as_ref(), &self.every_id(), context),
         }
     }
 
     pub(super) fn every_id(&self) -> Bitmask {
         Bitmask::new(self.config.vocabulary, 0..self.config.vocabulary as u32)
-    }
-
-    fn check_host_memory(&self) -> Result<()> {
-        let mut system = System::new();
-        system.refresh_memory();
-        let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-        let [needed, available] =
-            [(weight_bytes(&self.config) + WORKING_BYTES) as f64, system.available_memory().min(container) as f64]
-                .map(|bytes| bytes / 1e9);
-        ensure!(
-            needed <= available,
-            "{} needs {needed:.1} GB of memory, but {available:.1} GB are available; free some, or choose a smaller \
-             --shape or --model",
-            self.name
-        );
-        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use super::fit::text_of;
 use super::solve::Solution;
 use crate::backend::{FittedWeights, LineShape, WIDTH_MULTIPLE};
 use crate::model::{Checkpoint, ProbePlan};
-use crate::records::{Ticket, printable, read_json, text_hash};
+use crate::records::{Ticket, printable, text_hash};
 use crate::task::{Prepared, Task};
 
 /// The matrix has a row for each value of each field, and a last one that scores minus the features' length. Every
@@ -142,7 +142,7 @@ impl Head {
 
 /// Covers what features depend on: the weights, the settings, and the tokens that template and tokenizer make.
 pub(super) fn fingerprint(prepared: &Prepared, checkpoint: &Checkpoint) -> Result<String> {
-    let config = read_json(&checkpoint.folder.join("config.json"))?;
+    let config = checkpoint.outer_settings()?;
     let tokens = [prepared.frame.prefix(), &prepared.frame.rest("A ticket.")?.tokens].concat();
     Ok(hex::encode(Sha256::digest(json!([checkpoint.weights_sha256()?, config, tokens]).to_string())))
 }

@@ -140,7 +140,7 @@ fn inputs_are_rounded_to_the_nearest_step(cpu: &Cpu) -> Result<()> {
     let size = |index: usize| (index / 32 % 5) as f32 * if index % 32 == 9 { 30.0 } else { 1.0 };
     let input = Matrix::rounded(512, seeded(2, 7 * 512, 1.0).into_iter().enumerate().map(|(i, value)| value * size(i)));
     let rounded = input.values.chunks(32).flat_map(|run| {
-        let largest = run.iter().map(|value| value.to_f32().abs()).fold(f32::MIN_POSITIVE, f32::max);
+        let largest = run.iter().map(|value| value.to_f32().abs()).fold(1e-20, f32::max);
         let nearest = move |value: &bf16| f64::from((value.to_f32() * (127.0 / largest)).round_ties_even());
         run.iter().map(move |value| nearest(value) * f64::from(largest) / 127.0)
     });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
@@ -40,9 +41,12 @@ pub struct MockHub {
 impl MockHub {
     pub fn serve(folder: &str) -> Result<Arc<Self>> {
         let mut files = BTreeMap::new();
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            files.insert(entry.file_name().display().to_string(), fs::read(entry.path())?);
+        let mut paths = vec![PathBuf::from(folder)];
+        while let Some(path) = paths.pop() {
+            match fs::read_dir(&path) {
+                Ok(entries) => paths.extend(entries.flatten().map(|entry| entry.path())),
+                Err(_) => drop(files.insert(path.strip_prefix(folder)?.display().to_string(), fs::read(&path)?)),
+            }
         }
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let endpoint = format!("http://{}", listener.local_addr()?);
@@ -100,7 +104,8 @@ impl MockHub {
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             ["api", "models", "NAME", "revision", "main" | "v1" | "COMMIT"] => json(json!({"id": NAME, "sha": COMMIT})),
             ["api", "models", "NAME", "tree", "COMMIT"] => json(self.files.iter().map(tree_entry).collect()),
-            ["NAME", "resolve", "COMMIT", file] => {
+            ["NAME", "resolve", "COMMIT", ref file @ ..] => {
+                let file = &file.join("/");
                 let (content, commit) = (self.files.get(file)?, format!("X-Repo-Commit: {COMMIT}\r\n"));
                 if !is_large(file) {
                     return Some((200, format!("{commit}ETag: \"{}\"\r\n", git_hash(content)), content.clone()));
@@ -108,7 +113,9 @@ impl MockHub {
                 let link = format!("X-Linked-ETag: \"{}\"\r\nX-Linked-Size: {}\r\n", sha256(content), content.len());
                 Some((302, format!("{commit}{link}Location: {}/storage/{file}\r\n", self.endpoint), Vec::new()))
             }
-            ["storage", file] => Some((200, "ETag: \"unrelated\"\r\n".to_owned(), self.files.get(file)?.clone())),
+            ["storage", ref file @ ..] => {
+                Some((200, "ETag: \"unrelated\"\r\n".to_owned(), self.files.get(&file.join("/"))?.clone()))
+            }
             _ => None,
         }
     }
@@ -120,7 +127,7 @@ fn tree_entry((file, content): (&String, &Vec<u8>)) -> Value {
 }
 
 fn is_large(file: &str) -> bool {
-    file.ends_with(".safetensors")
+    file.ends_with(".safetensors") || file.ends_with(".gguf")
 }
 
 fn git_hash(content: &[u8]) -> String {
