@@ -18,6 +18,15 @@ impl Bitmask {
         Self { words, width }
     }
 
+    /// A mask over ids `0..width` from its words. Missing words allow nothing, and bits past the width are dropped.
+    pub fn from_words(width: usize, mut words: Vec<u32>) -> Self {
+        words.resize(width.div_ceil(32), 0);
+        if let Some(last) = words.get_mut(width / 32) {
+            *last &= (1 << (width % 32)) - 1;
+        }
+        Self { words, width }
+    }
+
     /// The number of ids that it rules on.
     pub fn width(&self) -> usize {
         self.width

@@ -2,6 +2,7 @@
 
 mod check;
 mod classify;
+mod constraint_args;
 mod doctor;
 mod evaluate;
 mod experiment;
@@ -54,7 +55,7 @@ enum Command {
     Generate(generate::Args),
     /// Draws the task's token trie
     Inspect(inspect::Args),
-    /// Says of each text whether a schema's masks let it through to its end
+    /// Says of each text whether the masks of a schema, regex or grammar let it through to its end
     Check(check::Args),
     /// Downloads the model ahead of its first use, and prints its folder
     Fetch,

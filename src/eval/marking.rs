@@ -109,7 +109,10 @@ impl<'a> AnswerKey<'a> {
     }
 
     fn mark(&self, entry: &Entry, reply: &Reply, uncertain: bool) -> Mark {
-        let verdict = self.gate.judge(reply);
+        let verdict = match &entry.ticket.text {
+            Ok(text) => self.gate.judge(reply, text),
+            Err(_) => self.gate.judge_form(reply),
+        };
         let problem = verdict.problem.or(uncertain.then_some(Problem::Uncertain));
         let parsed = parse_strict(&reply.text).ok();
         let (mut fields, mut wrong) = (Vec::new(), Vec::new());

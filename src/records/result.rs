@@ -89,6 +89,8 @@ pub enum Problem {
     Empty,
     MalformedJson,
     Schema,
+    /// A value that must come from the ticket does not, or nothing in the ticket fits such a field.
+    Ungrounded,
     /// Valid, but with a confidence under the review threshold.
     Uncertain,
 }
@@ -98,7 +100,7 @@ impl Problem {
     pub fn action(self) -> Action {
         match self {
             Problem::Error | Problem::Truncated | Problem::MalformedJson => Action::Fail,
-            Problem::Refusal | Problem::Filtered | Problem::Uncertain => Action::Review,
+            Problem::Refusal | Problem::Filtered | Problem::Ungrounded | Problem::Uncertain => Action::Review,
             Problem::Empty | Problem::Schema => Action::Retry,
         }
     }

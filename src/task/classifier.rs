@@ -182,7 +182,7 @@ impl Prepared {
         };
         let text = String::from_utf8_lossy(&self.tokenizer.decode(&answer.tokens)).into_owned();
         let reply = Reply { text, finish, error, refusal: None };
-        let verdict = self.gate.judge(&reply);
+        let verdict = self.gate.judge(&reply, ticket.text.as_deref().unwrap_or_default());
         ResultRow {
             id: ticket.id.clone(),
             output: verdict.output,

@@ -1,9 +1,12 @@
 //! The gate: one function that judges every answer, from any engine, and never repairs one.
 
+use std::sync::Arc;
+
 use anyhow::{Result, anyhow};
-use jsonschema::{ValidationError, Validator};
+use jsonschema::{Draft, Keyword, ValidationError, Validator};
 use serde_json::Value;
 
+use crate::constraint::{FROM_TICKET, Mentions};
 use crate::records::{Action, FinishReason, Problem, Reply, excerpt, parse_strict};
 
 /// Messages quote the reply, which may be of any length.
@@ -12,6 +15,8 @@ const MAX_MESSAGE_CHARS: usize = 300;
 pub struct Gate {
     /// Shares no code with the constraint, so that it can catch the constraint's mistakes.
     validator: Validator,
+    /// The schema, if it may have fields that must come from the ticket.
+    grounded: Option<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,16 +32,16 @@ impl Gate {
     pub fn new(schema: &Value) -> Result<Gate> {
         let options = jsonschema::options().should_validate_formats(true);
         let validator = options.build(schema).map_err(|error| anyhow!("not a JSON Schema: {}", describe(&error)))?;
-        Ok(Gate { validator })
+        Ok(Gate { validator, grounded: schema.to_string().contains(FROM_TICKET).then(|| schema.clone()) })
     }
 
-    pub fn judge(&self, reply: &Reply) -> Verdict {
-        match self.admit(reply) {
-            Ok(output) => Verdict { output: Some(output), problem: None, action: Action::Accept, message: None },
-            Err((problem, message)) => {
-                Verdict { output: None, problem: Some(problem), action: problem.action(), message: Some(message) }
-            }
-        }
+    pub fn judge(&self, reply: &Reply, ticket: &str) -> Verdict {
+        Verdict::of(self.admit(reply).and_then(|output| self.check_grounding(output, ticket)))
+    }
+
+    /// For a reply whose ticket is not at hand: every check but that values come from it.
+    pub fn judge_form(&self, reply: &Reply) -> Verdict {
+        Verdict::of(self.admit(reply))
     }
 
     /// Whether a value fits the schema, however its reply ended.
@@ -65,6 +70,51 @@ impl Gate {
         let output = parse_strict(&reply.text).map_err(malformed)?;
         self.validator.validate(&output).map_err(|error| (Problem::Schema, describe(&error)))?;
         Ok(output)
+    }
+
+    /// Validates again with `x-from-ticket` as a keyword, so that it counts only in a branch that the answer takes.
+    fn check_grounding(&self, output: Value, ticket: &str) -> Result<Value, (Problem, String)> {
+        let Some(schema) = &self.grounded else { return Ok(output) };
+        let mentions = Arc::new(Mentions::of(ticket));
+        let mut options =
+            jsonschema::options().should_validate_formats(true).with_keyword(FROM_TICKET, move |_, is_on, _| {
+                Ok(Box::new(FromTicket((is_on == true).then(|| mentions.clone()))))
+            });
+        // Older drafts skip whatever stands beside a `$ref`.
+        if self.validator.draft() < Draft::Draft201909 {
+            options = options.with_draft(Draft::Draft201909);
+        }
+        let validator = options.build(schema).map_err(|error| (Problem::Error, describe(&error)))?;
+        if let Err(error) = validator.validate(&output) {
+            let field = error.instance_path().as_str().strip_prefix('/').unwrap_or("the answer");
+            let message = format!("{field}: {} is not written in the ticket", error.instance());
+            return Err((Problem::Ungrounded, excerpt(&message, MAX_MESSAGE_CHARS)));
+        }
+        Ok(output)
+    }
+}
+
+impl Verdict {
+    fn of(outcome: Result<Value, (Problem, String)>) -> Verdict {
+        match outcome {
+            Ok(output) => Verdict { output: Some(output), problem: None, action: Action::Accept, message: None },
+            Err((problem, message)) => {
+                Verdict { output: None, problem: Some(problem), action: problem.action(), message: Some(message) }
+            }
+        }
+    }
+}
+
+/// The keyword, with the ticket's mentions where it is switched on.
+struct FromTicket(Option<Arc<Mentions>>);
+
+impl<'i> Keyword<'i> for FromTicket {
+    fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
+        if self.is_valid(value) { Ok(()) } else { Err(ValidationError::custom("not in the ticket")) }
+    }
+
+    fn is_valid(&self, value: &'i Value) -> bool {
+        self.0.as_ref().is_none_or(|mentions| mentions.holds(value))
     }
 }
 

@@ -14,6 +14,7 @@ tests![
     reads_a_file_and_needs_no_weights,
     a_line_that_is_no_json_string_is_an_error,
     an_unsupported_schema_is_refused_before_the_model_is_opened,
+    takes_exactly_one_constraint_and_the_ticket_of_a_grounded_one,
     reported_cases_pass_with_smollm2,
     reported_cases_pass_with_qwen,
 ];
@@ -76,8 +77,8 @@ fn a_line_that_is_no_json_string_is_an_error() -> Result<()> {
 }
 
 fn an_unsupported_schema_is_refused_before_the_model_is_opened() -> Result<()> {
-    let schema = json!({"properties": {"order": {"type": "string", "pattern": "^A"}}});
-    check("./no-such-model", &schema, "")?.fails_saying(&["schema.json", "`pattern` at #/properties/order"]);
+    let schema = json!({"properties": {"order": {"type": "string", "not": {"const": "A"}}}});
+    check("./no-such-model", &schema, "")?.fails_saying(&["schema.json", "`not` at #/properties/order"]);
     Ok(())
 }
 
@@ -89,29 +90,38 @@ fn reported_cases_pass_with_qwen() -> Result<()> {
     reported_cases_pass(qwen_vocabulary()?)
 }
 
-/// Every case with a schema: a finite one gives the case's verdicts, and any other is refused by keyword.
+/// Every case that has a schema, a regex or a grammar.
 fn reported_cases_pass(model: &str) -> Result<()> {
-    const REFUSED: [(&str, &str); 7] = [
-        ("r14", "`type` at #/properties/count"),
-        ("r16", "`type` at #/properties/summary"),
-        ("r17", "`items` at #/properties/tags"),
-        ("r19", "`pattern` at #/properties/order"),
-        ("r22", "`pattern` at #/properties/ref"),
-        ("r23", "`type` at #/properties/why"),
-        ("r25", "`format` at #/properties/due"),
-    ];
-    let mut finite = 0;
+    let mut passed = 0;
     for case in reported_cases()? {
-        let in_request = case.pointer("/input/request/response_format/json_schema/schema");
-        let Some(schema) = case.pointer("/input/schema").or(in_request) else { continue };
-        if let Some((_, keyword)) = REFUSED.iter().find(|(id, _)| case["id"] == *id) {
-            check(model, schema, "")?.fails_saying(&[keyword]);
-        } else {
-            let texts = |list: &str| case[list].as_array().context("a list of texts");
-            verdicts_are(model, schema, texts("accept")?, texts("reject")?)?;
-            finite += 1;
-        }
+        let (folder, input) = (Folder::new()?, &case["input"]);
+        let schema = input.get("schema").or(input.pointer("/request/response_format/json_schema/schema"));
+        let constraint = match (schema, input["regex"].as_str(), input["grammar"].as_str()) {
+            (Some(schema), ..) => folder.write("source", schema.to_string()).map(|_| ["--schema", "source"])?,
+            (_, Some(regex), _) => ["--regex", regex],
+            (.., Some(grammar)) => folder.write("source", grammar).map(|_| ["--grammar", "source"])?,
+            _ => continue,
+        };
+        let texts = |list: &str| case[list].as_array().context("a list of texts");
+        folder.write_rows("texts", &[&texts("reject")?[..], texts("accept")?].concat())?;
+        let run = folder.run(["check", "texts", "--model", model].iter().chain(&constraint))?;
+        let wanted = "reject\n".repeat(texts("reject")?.len()) + &"accept\n".repeat(texts("accept")?.len());
+        assert!(run.stdout == wanted && run.status != Some(1), "{}: {run:?}", case["id"]);
+        passed += 1;
     }
-    assert!(finite >= 16, "only {finite} cases had a finite schema");
+    assert!(passed >= 25, "only {passed} cases had a constraint");
+    Ok(())
+}
+
+fn takes_exactly_one_constraint_and_the_ticket_of_a_grounded_one() -> Result<()> {
+    let (folder, model) = (Folder::new()?, fixture("tiny-qwen2"));
+    folder.write("schema.json", json!({"type": "integer", "x-from-ticket": true}).to_string())?;
+    folder.write("texts", "\"12\"\n\"1\"\n")?;
+    let check = |options: &[&str]| folder.run(["check", "texts", "--model", &model].iter().chain(options));
+    check(&[])?.exits_with(2);
+    check(&["--schema", "schema.json", "--regex", "a"])?.exits_with(2);
+    assert!(check(&["--schema", "schema.json"])?.exits_with(2).stderr.contains("--text"));
+    assert_eq!(check(&["--schema", "schema.json", "--text", "12 boxes"])?.exits_with(3).stdout, "accept\nreject\n");
+    assert_eq!(check(&["--schema", "schema.json", "--text", "boxes"])?.exits_with(3).stdout, "reject\nreject\n");
     Ok(())
 }

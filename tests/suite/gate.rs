@@ -14,7 +14,7 @@ tests![
 const VALID: &str = r#"{"category":"billing","priority":"low","product":"P01"}"#;
 
 fn judge(reply: &Reply) -> Result<Verdict> {
-    Ok(Gate::new(&Task::load("tickets")?.schema)?.judge(reply))
+    Ok(Gate::new(&Task::load("tickets")?.schema)?.judge_form(reply))
 }
 
 fn accepts_a_valid_finished_answer() -> Result<()> {
@@ -65,7 +65,11 @@ fn anything_but_strict_json_is_malformed() -> Result<()> {
     ];
     let gate = Gate::new(&json!({}))?;
     for text in texts {
-        assert_eq!(gate.judge(&Reply::new(&text, FinishReason::Stop)).problem, Some(Problem::MalformedJson), "{text}");
+        assert_eq!(
+            gate.judge_form(&Reply::new(&text, FinishReason::Stop)).problem,
+            Some(Problem::MalformedJson),
+            "{text}"
+        );
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ mod bitmask;
 mod check;
 mod checkpoint;
 mod classify;
+mod constraint;
 mod cuda;
 mod decoding;
 mod devices;
@@ -40,6 +41,7 @@ fn main() {
         // Models and constraints.
         schema::trials(),
         trie::trials(),
+        constraint::trials(),
         checkpoint::trials(),
         gguf::trials(),
         tokenizer::trials(),

@@ -45,7 +45,7 @@ pub fn cases(prepared: &Prepared) -> Result<Vec<NegativeCase>> {
     ];
     let case = |(name, members, guard, problem): (_, Vec<Member>, _, _)| {
         let (refusal, control_accepted) = if guard == Guard::Gate {
-            let judge = |members| gate.judge(&Reply::new(text_of(members), FinishReason::Stop));
+            let judge = |members| gate.judge_form(&Reply::new(text_of(members), FinishReason::Stop));
             let verdict = judge(&members);
             (verdict.message.filter(|_| verdict.problem == Some(problem)), judge(&good).problem.is_none())
         } else {
