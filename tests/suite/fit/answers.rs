@@ -85,8 +85,8 @@ fn signatures_and_quoted_history_do_not_change_an_answer() -> Result<()> {
     let wrapped = [
         format!("{MESSAGE}\n\nKind regards,\nAl Bo, Billing\n\n{quoted}"),
         format!("{quoted}\n\n{MESSAGE}\n"),
-        format!("{MESSAGE}\r\n-- \r\n{old}"),
-        format!("{MESSAGE}\nSent from my phone\n{old}"),
+        format!("{MESSAGE}\r\n-- \r\nAl Bo\r\n\r\nThis is confidential, and only for its addressee."),
+        format!("{MESSAGE}\nSent from my phone\n\n{quoted}"),
         format!("{MESSAGE}\n-----Original Message-----\n{old}"),
         format!("{MESSAGE}\n\nFrom: Al\nSent: Monday\n{old}"),
     ];
@@ -101,8 +101,14 @@ fn text_that_only_looks_like_a_wrapper_is_kept() -> Result<()> {
         ("it is lost\nRegards,\nAl\nP.S. NOW!!!", "it is lost\nRegards,\nAl"),
         ("look at this\n-- Forwarded message --\nFrom: Al\nTo: Bo\nparcel", "look at this"),
         ("please move it\nFrom: Leeds\nto York", "please move it"),
+        ("it is lost\nThanks,\nAl\n\nUPDATE it is smoking", "it is lost"),
+        ("it is lost\nThanks,\nAl\nNow it is smoking!", "it is lost"),
+        ("Please see below.\n\nFrom: Al\nSent: Monday\nparcel", "Please see below."),
+        ("Please see below.\n> parcel", "Please see below."),
+        ("Hello support team,\nThank you,\nparcel lost", "Hello support team,"),
+        ("it is lost\nSent from my old address, and never came", "it is lost"),
     ];
-    assert_eq!(read_alike(&pairs.map(|(one, other)| (one.to_owned(), other)))?, [false; 5]);
+    assert_eq!(read_alike(&pairs.map(|(one, other)| (one.to_owned(), other)))?, [false; 11]);
     Ok(())
 }
 
