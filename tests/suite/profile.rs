@@ -16,7 +16,7 @@ use crate::support::models::{ModelCopy, fixture};
 tests![
     a_timed_device_gives_every_spread_rate_and_table,
     the_emulator_gives_counts_that_match_its_own_and_no_times,
-    a_kernel_that_picks_another_token_stops_the_profile,
+    a_kernel_that_miscalculates_stops_the_profile,
     files_are_replaced_only_when_asked,
     a_shape_needs_no_download_and_one_too_large_for_the_card_is_refused,
     a_model_too_large_for_the_host_is_refused,
@@ -157,9 +157,9 @@ fn the_emulator_gives_counts_that_match_its_own_and_no_times() -> Result<()> {
     Ok(())
 }
 
-fn a_kernel_that_picks_another_token_stops_the_profile() -> Result<()> {
+fn a_kernel_that_miscalculates_stops_the_profile() -> Result<()> {
     let settings = Settings { miscalculate: Some("pick_allowed_rows".into()), ..Settings::default() };
-    emulated(&Folder::new()?, &settings, &QUICK)?.fails_saying(&["the fused step picked token", "trieage doctor"]);
+    emulated(&Folder::new()?, &settings, &QUICK)?.fails_saying(&["the fused step scored token", "trieage doctor"]);
     Ok(())
 }
 

@@ -61,15 +61,28 @@ fn each_variant<'a>(
     Ok(cases.iter().zip(&samples).map(|(case, samples)| (case.variant, Cost::of(bench, case, samples))).collect())
 }
 
-/// Every masked sample must have picked the best allowed token, or one that ties with it within rounding.
+/// The fused kernel must give the whole head's scores, and every masked sample must have picked the best allowed token,
+/// each within rounding.
 fn check_agreement(bench: &mut Bench, cases: &[Case], samples: &[Vec<Sample>]) -> Result<()> {
     let fork = &bench.subject.fork;
-    let on_host = bench.case(Variant::HostMasked, fork, 1)?;
-    let logits = bench.engine.runner().run(&on_host.batch, Program::HeadAlone, Launch::Direct)?.picks.remove(0).scores;
+    let mut scores_of = |variant| -> Result<Vec<f32>> {
+        let mut batch = bench.case(variant, fork, 1)?.batch;
+        batch.reads[0].with_scores = true;
+        Ok(bench.engine.runner().run(&batch, Program::HeadAlone, Launch::Direct)?.picks.remove(0).scores)
+    };
+    let (logits, fused) = (scores_of(Variant::HostMasked)?, scores_of(Variant::Fused)?);
     let best = fork.ids().max_by(|&a, &b| logits[a as usize].total_cmp(&logits[b as usize]));
     let best = best.expect("a fork allows several tokens");
     let slack = ROUNDING * logits.iter().map(|logit| logit.abs()).fold(0.0, f32::max);
 
+    for (token, score) in fork.ids().zip(fused) {
+        let logit = logits[token as usize];
+        ensure!(
+            (score - logit).abs() <= slack,
+            "the fused step scored token {token} as {score}, but the whole head as {logit}, so a kernel is wrong; \
+             run `trieage doctor`"
+        );
+    }
     for (case, samples) in cases.iter().zip(samples).filter(|(case, _)| case.variant != Variant::Unmasked) {
         for &Sample { token, .. } in samples {
             ensure!(
