@@ -127,11 +127,16 @@ def banking(bench: Bench) -> None:
 
 
 def banking_10(bench: Bench) -> None:
+    """Each draw of examples answers its own third of the test split, so the figure does not rest on one draw."""
     tests = banking_rows(bench, "test")
-    for seed in SEEDS:
+    results, rows = [], []
+    for draw, seed in enumerate(SEEDS):
         groups = shuffled_by_intent(banking_rows(bench, "train"), seed)
         bench.fit([row for group in groups.values() for row in group[:10]])
-        print(f"banking-10, draw {seed}: {summary(bench.classify(tests), tests)}")
+        part = tests[draw :: len(SEEDS)]
+        results += bench.classify(part)
+        rows += part
+    print(f"banking-10: {summary(results, rows)}")
 
 
 def clinc(bench: Bench) -> None:

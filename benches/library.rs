@@ -3,11 +3,11 @@
 
 use std::io::stdin;
 use std::time::Instant;
-use std::{fs, thread};
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 use half::bf16;
+use peak_alloc::PeakAlloc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trieage::backend::cpu::{Cpu, Isa};
@@ -19,6 +19,10 @@ use trieage::model::Checkpoint;
 use trieage::records::Ticket;
 use trieage::task::fitted::Examples;
 use trieage::task::{Classifier, Decode, Options, Task};
+
+/// Counts bytes itself, because a process's resident size hides what fits in memory that loading has freed.
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
 
 #[derive(Parser)]
 struct Setup {
@@ -188,20 +192,11 @@ impl Driver {
 
     fn trie(&self, schema: &Value) -> Result<Value> {
         let (fields, Checkpoint { tokenizer, config, .. }) = (fields_of(schema)?, &self.checkpoint);
-        // Linux lowers the process's peak to its present size on this word.
-        fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak of memory")?;
-        let before = peak_bytes()?;
-        // A new thread has its own heap, so it cannot hide in memory that loading has freed.
-        let build = || timed(|| Trie::build(&fields, tokenizer, config.vocabulary));
-        let (trie, seconds) = thread::scope(|scope| scope.spawn(build).join().expect("building does not panic"))?;
-        Ok(json!({ "seconds": seconds, "bytes": peak_bytes()? - before, "answers": trie.answer_count() }))
+        HEAP.reset_peak_usage();
+        let before = HEAP.current_usage();
+        let (trie, seconds) = timed(|| Trie::build(&fields, tokenizer, config.vocabulary))?;
+        Ok(json!({ "seconds": seconds, "bytes": HEAP.peak_usage() - before, "answers": trie.answer_count() }))
     }
-}
-
-fn peak_bytes() -> Result<i64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the status has no VmHWM")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<i64>()? * 1024)
 }
 
 /// Free decoding that passes over end-of-sequence, so that every run has the same length.

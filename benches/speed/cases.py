@@ -7,7 +7,7 @@ from . import quantised
 from .bench import Bench, Setup
 from .files import RANDOM_MODEL
 from .inputs import with_products, with_twenty_fields
-from .measures import SHORT, Rows, classify, decode, fit, growth, memory, prefill, start, trie
+from .measures import SHORT, Rows, classify, decode, experiment, fit, growth, mask_cost, memory, prefill, start, trie
 from .results import Target
 
 MODES = ("free", "stepwise", "greedy", "exact", "fitted")
@@ -77,6 +77,8 @@ CASES: dict[str, Callable[[Bench], Rows]] = {
     "table/memory": partial(memory, name="Peak memory in bulk, over the weights", target=Target(350, 150)),
     "table/trie": partial(trie, name="The 4 × 3 × 10,000 trie", seconds=Target(0.3, 0.1), megabytes=Target(50)),
     "table/fit": partial(fit, name="Fitting 48 tickets, once loaded", target=Target(5)),
+    "commands/profile": partial(mask_cost, name="Fused step over unmasked, Qwen2.5-0.5B's shape", target=Target(0.8)),
+    "commands/experiment": partial(experiment, name="The whole default experiment", target=Target(120)),
     "avx2": avx2,
     "modes": partial(classify, name="32 tickets", count=32, modes=dict.fromkeys(MODES), command_too=True),
     "counts/1": partial(classify, name="1 ticket", count=1, rounds=6, alone=True),

@@ -1,10 +1,14 @@
 """The kinds of measurement. Each yields rows."""
 
+import json
+import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 
 from .bench import BUILT_IN, Bench, Setup
+from .files import output_of
 from .inputs import with_products
 from .ours import COMPARABLE_MODES
 from .race import Run, race
@@ -119,6 +123,24 @@ def trie(bench: Bench, name: str, seconds: Target, megabytes: Target) -> Rows:
 
 def fit(bench: Bench, name: str, target: Target) -> Rows:
     yield Row(name, " s", [bench.library().fit() for _ in bench.rounds(3)], target)
+
+
+def mask_cost(bench: Bench, name: str, target: Target) -> Rows:
+    repeats, threads = str(bench.size(40, 1)), str(bench.threads)
+    options = ["--shape", "qwen2.5-0.5b", "--device", "cpu", "--threads", threads, "--repeats", repeats, "--json"]
+    yield Row(
+        name, "x", [json.loads(output_of(bench.files.binary, "profile", *options))["fused_over_unmasked"]], target
+    )
+
+
+def experiment(bench: Bench, name: str, target: Target) -> Rows:
+    """The whole process, with no head cached."""
+    setup = Setup(model="135m") if bench.quick else BUILT_IN
+    shutil.rmtree(bench.scratch / "heads", ignore_errors=True)
+    command = ["experiment", "--device", "cpu", "--out", str(bench.scratch / "run"), *bench.arguments(setup)]
+    started = time.perf_counter()
+    output_of(bench.files.binary, *command)
+    yield Row(name, " s", [time.perf_counter() - started], target)
 
 
 def growth(bench: Bench, setup: Setup, files: Mapping[str, Sequence[str]]) -> Rows:
