@@ -7,6 +7,7 @@ mod late_masks;
 mod masks;
 mod memory;
 mod pass;
+mod prefixes;
 mod runner;
 mod scheduler;
 mod step;

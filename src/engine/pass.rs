@@ -7,8 +7,8 @@ use crate::backend::{Batch, Bitmask, Limits, Line, MaskId, PAGE_SLOTS, Read, Row
 
 /// A step that is being computed, over one pass or several.
 pub struct Work {
-    sequence: Sequence,
-    step: Step,
+    pub(super) sequence: Sequence,
+    pub(super) step: Step,
     rows_done: usize,
     questions_done: usize,
     /// Where a step with taps sums its features.
@@ -119,6 +119,15 @@ impl Pass {
         Some(self.batch.reads.len() - first_read)
     }
 
+    /// Like [`Pass::add`], but takes at most `rows`.
+    pub(super) fn add_at_most(&mut self, work: &mut Work, rows: usize) -> Option<usize> {
+        let most_rows = self.limits.rows;
+        self.limits.rows = most_rows.min(self.batch.rows.len() + rows);
+        let picks = self.add(work);
+        self.limits.rows = most_rows;
+        picks
+    }
+
     fn next_row_fits(&self, work: &Work, tree_start: usize) -> bool {
         let (batch, limits) = (&self.batch, &self.limits);
         let entries = work.sequence.entries() + 1;
@@ -161,7 +170,7 @@ impl Pass {
             Some(branch) => (branch.token, tree_start + branch.depth),
             None => (work.step.chain[work.rows_done], entry),
         };
-        self.batch.rows.push(Row { token, position: position as u32, slot: work.sequence.push() });
+        self.batch.rows.push(Row { token, position: position as u32, slot: work.sequence.push(token) });
         work.rows_done += 1;
     }
 }

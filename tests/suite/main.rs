@@ -23,6 +23,7 @@ mod kernels;
 mod profile;
 mod records;
 mod sampling;
+mod scheduler;
 mod schema;
 mod task;
 mod tokenizer;
@@ -48,6 +49,7 @@ fn main() {
         transformers::trials(),
         decoding::trials(),
         sampling::trials(),
+        scheduler::trials(),
         // Commands.
         classify::trials(),
         devices::trials(),

@@ -52,6 +52,8 @@ pub struct Answer {
     pub passes: usize,
     /// One for each token, if [`Writing::logprobs`] asks for them.
     pub logprobs: Vec<Logprobs>,
+    /// The tokens of its prompt that had been computed before it came.
+    pub cached: usize,
     /// Under a trie or a grammar: each choice that was made.
     pub forks: Vec<Fork>,
     /// From [`Exact`]: the probability of each of [`AnswerTree::answers`].
