@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "P", value_parser = probability)]
     review_below: Option<f64>,
 
-    /// Cuts an answer off after this many tokens [default: no limit under a constraint]
+    /// Cuts an answer off after this many tokens [default: the task's; else none for a finite schema, 512 for another]
     #[arg(long, value_name = "N")]
     max_tokens: Option<NonZeroUsize>,
 
@@ -72,10 +72,10 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
         (None, Some(_)) => args.task.required()?,
         (None, None) => args.task.or_built_in()?,
     };
-    let can_fit = head.is_some() || !task.examples.is_empty();
+    let can_fit = head.is_some() || task.can_be_fitted();
     let decode = args.decode.unwrap_or(if can_fit { Decode::Fitted } else { Decode::Greedy });
     if decode == Decode::Fitted && !can_fit {
-        wrong_usage("--decode fitted needs a --head from `trieage fit`, or a task that lists \"examples\"");
+        wrong_usage("--decode fitted needs a --head from `trieage fit`, or a task with \"examples\" and an enum");
     }
     let options = Options {
         decode,

@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<Done> {
         }
         (false, comparison) => {
             let runs: Vec<_> = files.iter().map(|path| path.display().to_string()).zip(&scores).collect();
-            score_tables::report(&task.fields, &runs, comparison.as_ref())
+            score_tables::report(&scores[0].fields, &runs, comparison.as_ref())
         }
     };
     writeln!(stdout(), "{report}")?;

@@ -16,7 +16,7 @@ use super::{Done, Shared};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A task file with test tickets [default: the built-in task `tickets`]
+    /// A built-in task (tickets, tickets-fr or analysis), or a task file with test tickets [default: tickets]
     #[arg(long, value_name = "NAME|FILE")]
     task: Option<String>,
 

@@ -2,14 +2,14 @@
 
 use std::io::{IsTerminal, Write, stdout};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use trieage::constraint::fields_of;
+use trieage::constraint::Compiler;
 use trieage::engine::decode::{Finish, Sampling, Writing};
-use trieage::records::{printable, read_json};
+use trieage::records::printable;
 use trieage::task::generate;
 
+use super::constraint_args::ConstraintArgs;
 use super::{Done, Shared, wrong_usage};
 
 #[derive(clap::Args)]
@@ -18,13 +18,12 @@ pub struct Args {
     #[arg(long, allow_hyphen_values = true)]
     text: String,
 
-    /// A JSON Schema that the reply must fit
-    #[arg(long, value_name = "FILE")]
-    schema: Option<PathBuf>,
-
-    /// Cuts the reply off after this many tokens [default: 512, or no limit with a schema]
+    /// Cuts the reply off after this many tokens [default: 512, or no limit with a finite schema]
     #[arg(long, value_name = "N")]
     max_tokens: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    constraint: ConstraintArgs,
 
     #[command(flatten)]
     sampling: SamplingArgs,
@@ -70,21 +69,25 @@ impl SamplingArgs {
 
 pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     let (sampling, max_tokens) = (args.sampling.sampling(), args.max_tokens.map(usize::from));
-    let read_fields = |path: PathBuf| fields_of(&read_json(&path)?).with_context(|| path.display().to_string());
-    let fields = args.schema.map(read_fields).transpose()?;
+    let source = args.constraint.source()?;
     let (checkpoint, mut engine) = shared.load()?;
+    let compiler = Compiler::new(checkpoint.tokenizer.clone(), checkpoint.config.vocabulary);
+    let constraint =
+        source.map(|source| compiler.compile(&source)).transpose().with_context(|| args.constraint.name())?;
 
     let writing = Writing { max_tokens, sampling, ..Writing::default() };
-    let answer = generate(&mut engine, &checkpoint, &args.text, fields.as_deref(), writing, show)?;
-    writeln!(stdout())?;
+    let answer = generate(&mut engine, &checkpoint, &args.text, constraint.as_ref(), writing, show)?;
+    if !answer.tokens.is_empty() || answer.finish.failure().is_none() {
+        writeln!(stdout())?;
+    }
     match answer.finish {
         Finish::Stop => Ok(Done::Fine),
         Finish::Length => {
             eprintln!("The reply was cut off after {} tokens; raise --max-tokens for more.", answer.tokens.len());
             // Free text is of use as far as it goes, but half an object is not.
-            Ok(if fields.is_some() { Done::WithFailures } else { Done::Fine })
+            Ok(if constraint.is_some() { Done::WithFailures } else { Done::Fine })
         }
-        Finish::Error(cause) => bail!(cause),
+        Finish::Ungrounded(cause) | Finish::TooComplex(cause) | Finish::Error(cause) => bail!(cause),
     }
 }
 

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
-use trieage::constraint::Trie;
+use trieage::constraint::{Compiled, Trie};
 use trieage::engine::Engine;
-use trieage::engine::decode::{Answer, Finish};
+use trieage::engine::decode::Answer;
 use trieage::model::{Tokenizer, open_tokenizer};
 use trieage::records::printable;
 use trieage::task::{Classifier, Decode, Options};
@@ -40,6 +40,7 @@ pub struct Args {
 pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     let task = args.task.or_built_in()?;
     let Some(text) = args.text else {
+        ensure!(task.is_finite, "only a finite schema has a trie to draw; trace a ticket with --text");
         let (config, tokenizer) = open_tokenizer(shared.model(), &progress::downloads())?;
         write!(stdout(), "{}", draw(&Trie::build(&task.fields, &tokenizer, config.vocabulary)?, &tokenizer))?;
         return Ok(Done::Fine);
@@ -49,11 +50,11 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     }
 
     let (checkpoint, engine) = shared.load()?;
-    let mut classifier = Classifier::new(engine, &checkpoint, task)?;
-    let options = Options { decode: Decode::Greedy, probabilities: true, unmasked_choices: true, ..Options::default() };
+    let (probabilities, mut classifier) = (task.is_finite, Classifier::new(engine, &checkpoint, task)?);
+    let options = Options { decode: Decode::Greedy, probabilities, unmasked_choices: true, ..Options::default() };
     let result = classifier.classify(&text, &options)?;
-    if let Finish::Error(cause) = result.answer.finish {
-        bail!(cause);
+    if let Some(cause) = result.answer.finish.failure() {
+        bail!("{cause}");
     }
     let Classifier { engine, prepared, .. } = &mut classifier;
     let (shared_tokens, own_tokens) = (prepared.frame.prefix(), prepared.frame.rest(&text)?.tokens);
@@ -62,7 +63,9 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     }
 
     let mut out = stdout().lock();
-    writeln!(out, "{}", draw(&prepared.trie, &prepared.tokenizer))?;
+    if let Compiled::Trie(trie) = &prepared.compiled {
+        writeln!(out, "{}", draw(trie, &prepared.tokenizer))?;
+    }
     writeln!(out, "prompt: {} tokens computed once, then {} for this ticket", shared_tokens.len(), own_tokens.len())?;
     trace(&mut out, &result.answer, &prepared.tokenizer)?;
     Ok(Done::Fine)

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
-use trieage::records::{read_json, read_text};
+use trieage::records::read_text;
 use trieage::task::{BUILT_IN, Task};
+
+use super::constraint_args::read_schema;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Task")]
 pub struct TaskArgs {
-    /// The built-in task `tickets`, or a task file
+    /// A built-in task (tickets, tickets-fr or analysis), or a task file
     #[arg(long, value_name = "NAME|FILE", conflicts_with_all = ["schema", "prompt"])]
     task: Option<String>,
 
@@ -27,7 +29,7 @@ impl TaskArgs {
     /// The task, if one was named.
     pub fn given(&self) -> Result<Option<Task>> {
         let Some(path) = &self.schema else { return self.task.as_deref().map(Task::load).transpose() };
-        let (schema, prompt) = (read_json(path)?, self.prompt.as_deref().map(read_text).transpose()?);
+        let (schema, prompt) = (read_schema(path)?, self.prompt.as_deref().map(read_text).transpose()?);
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         Task::from_schema(name, schema, prompt).map(Some).with_context(|| path.display().to_string())
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::constraint::Field;
+use crate::constraint::{Field, Outline};
 use crate::records::Ticket;
 use crate::task::{BUILT_IN, Task, fields_in_labels};
 
@@ -19,6 +19,5 @@ pub fn assumed_task(tickets: &[Ticket]) -> Result<Task> {
         return Ok(built_in);
     }
     let schema = json!({"type": "object", "required": fields.iter().map(|field| &field.name).collect::<Vec<_>>()});
-    let (name, prompt) = ("labels".into(), String::new());
-    Ok(Task { name, schema, fields, prompt, examples: vec![], tests: vec![], review_below: None })
+    Ok(Task::new("labels".into(), schema, Outline { is_finite: false, fields, properties: Vec::new() }, String::new()))
 }

@@ -7,14 +7,14 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::score::{Counts, Scores};
+use super::scored_fields::ScoredFields;
 use crate::records::{Action, FinishReason, Problem, Reply, SavedResult, Ticket, parse_strict, text_hash};
 use crate::task::{Gate, Label, Labels, Task};
 
 /// The labelled tickets of a task, checked once and ready to score any number of runs.
 pub struct AnswerKey<'a> {
-    task: &'a Task,
     gate: Gate,
-    labels: Labels<'a>,
+    scored: ScoredFields,
     entries: Vec<Entry<'a>>,
     left_out: HashSet<&'a Value>,
 }
@@ -46,7 +46,7 @@ pub struct Mark {
     pub json_valid: bool,
     #[serde(skip)]
     pub schema_valid: bool,
-    /// In the task's order; `None` where the label is blank.
+    /// In the order of [`Scores::fields`]; `None` where the label is blank.
     #[serde(skip)]
     pub fields: Vec<Option<FieldMark>>,
 }
@@ -68,17 +68,18 @@ impl FieldMark {
 }
 
 impl<'a> AnswerKey<'a> {
-    pub fn new(task: &'a Task, tickets: &'a [Ticket]) -> Result<AnswerKey<'a>> {
-        let labels = Labels::new(&task.fields);
+    pub fn new(task: &Task, tickets: &'a [Ticket]) -> Result<AnswerKey<'a>> {
+        let gate = Gate::new(&task.schema)?;
+        let (scored, labels) = ScoredFields::new(task, &gate, tickets)?;
         let mut entries = Vec::new();
-        for ticket in tickets {
-            if let Some(label) = labels.of(ticket)? {
+        for (ticket, label) in tickets.iter().zip(labels) {
+            if let Some(label) = label {
                 entries.push(Entry { ticket, label, text_hash: ticket.text.as_deref().ok().map(text_hash) });
             }
         }
         ensure!(!entries.is_empty(), "no ticket has a label; add \"label\": {{field: value}} to each row");
         by_id(tickets, |ticket| (&ticket.id, ticket.line))?;
-        Ok(AnswerKey { task, gate: Gate::new(&task.schema)?, labels, entries, left_out: HashSet::new() })
+        Ok(AnswerKey { gate, scored, entries, left_out: HashSet::new() })
     }
 
     /// Leaves out the tickets with these text hashes, such as those that a head was fitted on.
@@ -93,31 +94,40 @@ impl<'a> AnswerKey<'a> {
     pub fn score(&self, results: &[SavedResult]) -> Result<Scores> {
         let mut unpaired = by_id(results, |result| (&result.id, result.line))?;
         let mut counts = Counts { labelled: self.entries.len(), left_out: self.left_out.len(), ..Counts::default() };
+        let mut scored = self.scored.clone();
+        results.iter().flat_map(|result| parse_strict(&result.reply.text)).for_each(|answer| scored.add(&answer));
+        let labels = Labels::new(&scored.fields);
         let mut marks = Vec::with_capacity(self.entries.len());
         for entry in &self.entries {
             counts.blank_labels += entry.label.iter().filter(|place| place.is_none()).count();
             marks.push(if let Some(result) = unpaired.remove(&entry.ticket.id) {
                 entry.check_text(result)?;
-                self.mark(entry, &result.reply, result.uncertain)
+                self.mark(entry, &labels, Some(result))
             } else {
                 counts.missing += 1;
-                self.mark(entry, &Reply::failed("no result has this id"), false)
+                self.mark(entry, &labels, None)
             });
         }
         counts.unlabelled = unpaired.keys().filter(|id| !self.left_out.contains(**id)).count();
-        Ok(Scores::of(&self.task.fields, counts, marks))
+        Ok(Scores::of(&scored.fields, counts, marks))
     }
 
-    fn mark(&self, entry: &Entry, reply: &Reply, uncertain: bool) -> Mark {
+    fn mark(&self, entry: &Entry, labels: &Labels, result: Option<&SavedResult>) -> Mark {
+        let missing = Reply::failed("no result has this id");
+        let reply = result.map_or(&missing, |result| &result.reply);
         let verdict = match &entry.ticket.text {
             Ok(text) => self.gate.judge(reply, text),
             Err(_) => self.gate.judge_form(reply),
         };
-        let problem = verdict.problem.or(uncertain.then_some(Problem::Uncertain));
+        let problem = match result {
+            Some(SavedResult { unanswerable: true, .. }) => Some(Problem::Ungrounded),
+            Some(SavedResult { uncertain: true, .. }) => verdict.problem.or(Some(Problem::Uncertain)),
+            _ => verdict.problem,
+        };
         let parsed = parse_strict(&reply.text).ok();
         let (mut fields, mut wrong) = (Vec::new(), Vec::new());
-        for (index, (field, label)) in self.task.fields.iter().zip(&entry.label).enumerate() {
-            let in_text = parsed.as_ref().and_then(|answer| self.labels.place(index, answer.get(&field.name)?));
+        for (index, (field, label)) in self.scored.fields.iter().zip(&entry.label).enumerate() {
+            let in_text = parsed.as_ref().and_then(|answer| labels.place(index, &self.scored.value_in(answer, index)?));
             let answer = in_text.filter(|_| verdict.output.is_some());
             let mark = label.map(|label| FieldMark { label, answer, right_in_text: in_text == Some(label) });
             if mark.is_some_and(|mark| !mark.credited()) {

@@ -13,6 +13,7 @@ mod expectation;
 mod marking;
 mod report;
 mod score;
+mod scored_fields;
 mod statistics;
 
 pub use assumed::assumed_task;

@@ -25,6 +25,9 @@ pub struct Scores {
     pub confusion: PerField<Confusion>,
     /// One for each scored ticket, in the labels' order.
     pub rows: Vec<Mark>,
+    /// Those that were scored. One with no list of values in its schema has those of its labels and answers.
+    #[serde(skip)]
+    pub fields: Vec<Field>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -102,6 +105,7 @@ impl Scores {
             families: by_family.into_iter().map(|(name, rows)| (name.clone(), family(&rows))).collect(),
             confusion: per_field(fields, &all, Confusion::of),
             rows,
+            fields: fields.to_vec(),
         }
     }
 }

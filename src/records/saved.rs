@@ -17,8 +17,10 @@ pub struct SavedResult {
     pub line: usize,
     pub reply: Reply,
     pub text_hash: Option<String>,
-    /// The one verdict that the reply's text cannot give back.
+    /// One of the two verdicts that the reply's text cannot give back.
     pub uncertain: bool,
+    /// The other: nothing in the ticket fitted a grounded field, so nothing was written.
+    pub unanswerable: bool,
 }
 
 impl SavedResult {
@@ -30,6 +32,7 @@ impl SavedResult {
             reply: Reply { error, ..Reply::new(&row.raw, row.finish_reason) },
             text_hash: row.text_hash.clone(),
             uncertain: row.problem == Some(Problem::Uncertain),
+            unanswerable: row.problem == Some(Problem::Ungrounded) && row.raw.is_empty(),
         }
     }
 }
@@ -60,6 +63,7 @@ fn saved_result(Row { number, line, object }: Row) -> Result<SavedResult> {
         reply,
         text_hash: row["text_hash"].as_str().map(str::to_owned),
         uncertain: row["problem"] == "uncertain",
+        unanswerable: row["problem"] == "ungrounded" && row["raw"] == "",
     })
 }
 

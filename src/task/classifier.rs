@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::fitted::Installed;
 use super::method::{Decode, Method, Options};
 use super::{Gate, Reply, Task};
-use crate::constraint::Trie;
+use crate::constraint::{Compiled, Compiler, Source, Trie};
 use crate::engine::decode::{Answer, Finish};
 use crate::engine::{Engine, Scheduler, Sequence};
 use crate::model::{Checkpoint, Frame, Tokenizer};
@@ -28,7 +28,7 @@ pub struct Classifier {
 pub struct Prepared {
     pub task: Task,
     pub tokenizer: Arc<Tokenizer>,
-    pub trie: Arc<Trie>,
+    pub compiled: Compiled,
     pub frame: Frame,
     /// The keys and values of the frame's prefix.
     pub instructions: Sequence,
@@ -57,10 +57,14 @@ struct InFlight {
 impl Classifier {
     pub fn new(mut engine: Engine, checkpoint: &Checkpoint, task: Task) -> Result<Self> {
         let tokenizer = checkpoint.tokenizer.clone();
-        let trie = Arc::new(Trie::build(&task.fields, &tokenizer, checkpoint.config.vocabulary)?);
+        let width = checkpoint.config.vocabulary;
+        let compiled = match task.is_finite {
+            true => Compiled::Trie(Arc::new(Trie::build(&task.fields, &tokenizer, width)?)),
+            false => Compiler::new(tokenizer.clone(), width).compile(&Source::Schema(task.schema.clone()))?,
+        };
         let frame = checkpoint.chat.frame(&tokenizer, Some(&task.prompt))?;
         let (instructions, gate) = (engine.prefill(frame.prefix())?, Gate::new(&task.schema)?);
-        Ok(Self { engine, prepared: Prepared { task, tokenizer, trie, frame, instructions, head: None, gate } })
+        Ok(Self { engine, prepared: Prepared { task, tokenizer, compiled, frame, instructions, head: None, gate } })
     }
 
     /// Answers one ticket.
@@ -144,7 +148,8 @@ impl Run<'_> {
 
     fn start(&mut self, flight: InFlight) {
         let text = flight.ticket.text.as_ref().map_err(String::clone);
-        let request = |text| self.method(&flight).request(self.prepared, text).map_err(|error| format!("{error:#}"));
+        let request =
+            |text| self.method(&flight).request(self.prepared, text, text).map_err(|error| format!("{error:#}"));
         match text.map(String::as_str).and_then(request) {
             Ok(request) => self.scheduler.submit(flight, request),
             Err(cause) => self.finish(flight, Answer { finish: Finish::Error(cause), ..Answer::default() }),
@@ -175,14 +180,17 @@ impl Run<'_> {
 
 impl Prepared {
     fn judge(&self, ticket: &Ticket, answer: &Answer) -> ResultRow {
-        let (finish, error) = match &answer.finish {
-            Finish::Stop => (FinishReason::Stop, None),
-            Finish::Length => (FinishReason::Length, None),
-            Finish::Error(cause) => (FinishReason::Error, Some(cause.clone())),
+        let finish = match answer.finish {
+            Finish::Stop => FinishReason::Stop,
+            Finish::Length => FinishReason::Length,
+            Finish::Ungrounded(_) | Finish::TooComplex(_) | Finish::Error(_) => FinishReason::Error,
         };
         let text = String::from_utf8_lossy(&self.tokenizer.decode(&answer.tokens)).into_owned();
-        let reply = Reply { text, finish, error, refusal: None };
-        let verdict = self.gate.judge(&reply, ticket.text.as_deref().unwrap_or_default());
+        let reply = Reply { text, finish, error: answer.finish.failure().map(String::from), refusal: None };
+        let mut verdict = self.gate.judge(&reply, ticket.text.as_deref().unwrap_or_default());
+        if let Finish::Ungrounded(_) = answer.finish {
+            (verdict.problem, verdict.action) = (Some(Problem::Ungrounded), Problem::Ungrounded.action());
+        }
         ResultRow {
             id: ticket.id.clone(),
             output: verdict.output,

@@ -1,6 +1,7 @@
-//! The task file, and the built-in task, which is such a file embedded in the binary.
+//! The task file, and the built-in tasks, which are such files embedded in the binary.
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,16 +11,32 @@ use serde_json::Value;
 use super::{Labels, Task};
 use crate::records::{Ticket, parse_strict, read_json, read_text, read_tickets, tickets_in};
 
-/// The name of the built-in task.
+/// The built-in task that is used where none is named.
 pub const BUILT_IN: &str = "tickets";
 
 const VERSION: u32 = 1;
 
-const BUILT_IN_TASK: &str = include_str!("../../data/tickets/task.json");
-const BUILT_IN_TICKETS: [(&str, &str); 2] = [
-    ("development.jsonl", include_str!("../../data/tickets/development.jsonl")),
-    ("test.jsonl", include_str!("../../data/tickets/test.jsonl")),
-];
+/// A task file and its tickets, from a folder of `data/`.
+struct BuiltIn {
+    name: &'static str,
+    task: &'static str,
+    tickets: [(&'static str, &'static str); 2],
+}
+
+macro_rules! built_in {
+    ($($name:literal),*) => {
+        [$(BuiltIn {
+            name: $name,
+            task: include_str!(concat!("../../data/", $name, "/task.json")),
+            tickets: [
+                ("development.jsonl", include_str!(concat!("../../data/", $name, "/development.jsonl"))),
+                ("test.jsonl", include_str!(concat!("../../data/", $name, "/test.jsonl"))),
+            ],
+        }),*]
+    };
+}
+
+const BUILT_INS: [BuiltIn; 3] = built_in!("tickets", "tickets-fr", "analysis");
 
 /// The keys of a task file, less `version`. The schema and the tickets are each given in place, or as a path.
 #[derive(Deserialize)]
@@ -32,24 +49,29 @@ struct TaskFile {
     examples: Option<Value>,
     tests: Option<Value>,
     review_below: Option<Value>,
+    max_tokens: Option<Value>,
 }
 
 impl Task {
-    /// The built-in task by its name, or else the task file at that path.
+    /// A built-in task by its name, or else the task file at that path.
     pub fn load(name_or_file: &str) -> Result<Task> {
-        if name_or_file == BUILT_IN {
-            return TaskFile::parse(parse_strict(BUILT_IN_TASK)?)?.into_task(Path::new(BUILT_IN), &embedded_tickets);
+        if let Some(built_in) = BUILT_INS.iter().find(|built_in| built_in.name == name_or_file) {
+            let file = TaskFile::parse(parse_strict(built_in.task)?)?;
+            return file.into_task(Path::new(built_in.name), &|name| embedded_tickets(built_in, name));
         }
-        let path = Path::new(name_or_file);
-        ensure!(path.exists(), "no task or file is named {name_or_file:?}; give a task file's path, or `{BUILT_IN}`");
+        let (path, names) = (Path::new(name_or_file), BUILT_INS.map(|built_in| built_in.name).join("`, `"));
+        ensure!(
+            path.exists(),
+            "no task or file is named {name_or_file:?}; give a task file's path, or one of `{names}`"
+        );
         let tickets_beside = |name: &str| read_tickets(&path.with_file_name(name))?.collect();
         let task = TaskFile::parse(read_json(path)?).and_then(|file| file.into_task(path, &tickets_beside));
         task.with_context(|| name_or_file.to_owned())
     }
 }
 
-fn embedded_tickets(name: &str) -> Result<Vec<Ticket>> {
-    let (_, rows) = BUILT_IN_TICKETS.iter().find(|(file, _)| *file == name).context("not embedded")?;
+fn embedded_tickets(built_in: &BuiltIn, name: &str) -> Result<Vec<Ticket>> {
+    let (_, rows) = built_in.tickets.iter().find(|(file, _)| *file == name).context("not embedded")?;
     tickets_in(rows.as_bytes()).map(|ticket| Ok(ticket?)).collect()
 }
 
@@ -85,20 +107,24 @@ impl TaskFile {
             valid.with_context(|| format!("\"review_below\" is {given}; give a number from 0 to 1"))
         };
         let review_below = self.review_below.map(probability).transpose()?;
+        let count = |given: Value| {
+            let valid = NonZeroUsize::deserialize(&given).ok().map(usize::from);
+            valid.with_context(|| format!("\"max_tokens\" is {given}; give a whole number above 0"))
+        };
+        let max_tokens = self.max_tokens.map(count).transpose()?;
         let name = self.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         let task = Task::from_schema(name, schema, prompt)?;
-        let labels = Labels::new(&task.fields);
-        let examples = labelled_tickets(self.examples, &labels, open).context("\"examples\"")?;
-        let tests = labelled_tickets(self.tests, &labels, open).context("\"tests\"")?;
+        let examples = labelled_tickets(self.examples, &task, open).context("\"examples\"")?;
+        let tests = labelled_tickets(self.tests, &task, open).context("\"tests\"")?;
         let learnt: HashSet<_> = examples.iter().map(|ticket| &ticket.text).collect();
         if let Some(ticket) = tests.iter().find(|ticket| learnt.contains(&ticket.text)) {
             bail!("test ticket {} is also an example, which would flatter its score; remove one of them", ticket.id);
         }
-        Ok(Task { examples, tests, review_below, ..task })
+        Ok(Task { examples, tests, review_below, max_tokens, ..task })
     }
 }
 
-fn labelled_tickets(source: Option<Value>, labels: &Labels, open: OpenTickets) -> Result<Vec<Ticket>> {
+fn labelled_tickets(source: Option<Value>, task: &Task, open: OpenTickets) -> Result<Vec<Ticket>> {
     let tickets = match source {
         None => Vec::new(),
         Some(Value::String(name)) => open(&name)?,
@@ -107,11 +133,13 @@ fn labelled_tickets(source: Option<Value>, labels: &Labels, open: OpenTickets) -
             objects.into_iter().zip(1..).map(|(object, place)| Ticket::from_object(object, place, place)).collect()
         }
     };
+    let labels = Labels::of_task(task);
     for ticket in &tickets {
         if let Err(cause) = &ticket.text {
             bail!("{cause}");
         }
-        ensure!(labels.of(ticket)?.is_some(), "line {}: no label; add \"label\": {{field: value}}", ticket.line);
+        let is_labelled = labels.of(ticket)?.is_some() || (!task.is_finite && ticket.label.is_some());
+        ensure!(is_labelled, "line {}: no label; add \"label\": {{field: value}}", ticket.line);
     }
     Ok(tickets)
 }

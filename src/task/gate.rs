@@ -49,6 +49,12 @@ impl Gate {
         self.validator.is_valid(value)
     }
 
+    /// Whether the schema allows `value` for one property of the answer, whatever the others hold.
+    pub fn fits_property(&self, name: &str, value: &Value) -> bool {
+        let alone = serde_json::json!({name: value});
+        self.validator.iter_errors(&alone).all(|error| error.instance_path().as_str().is_empty())
+    }
+
     /// The checks in order; the first failure names the problem.
     fn admit(&self, reply: &Reply) -> Result<Value, (Problem, String)> {
         if reply.error.is_some() || reply.finish == FinishReason::Error {

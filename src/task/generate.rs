@@ -1,35 +1,25 @@
 //! One reply to one message, with no task around it.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
-use crate::constraint::{Field, Trie};
-use crate::engine::decode::{Answer, ForcedTokens, Guide, Writing};
+use super::Writer;
+use crate::constraint::Compiled;
+use crate::engine::decode::{Answer, ForcedTokens, Writing};
 use crate::engine::{Engine, Request, Scheduler, Sequence};
 use crate::model::Checkpoint;
 
-const DEFAULT_FREE_TOKENS: usize = 512;
-
-/// Writes free text, or an object with `fields`. `show` gets the text as it comes, in whole characters.
+/// Writes text, free or under a constraint whose grounded values come from `message`. `show` gets the text as it
+/// comes, in whole characters.
 pub fn generate(
     engine: &mut Engine,
     checkpoint: &Checkpoint,
     message: &str,
-    fields: Option<&[Field]>,
+    constraint: Option<&Compiled>,
     writing: Writing,
     mut show: impl FnMut(&str) -> Result<()>,
 ) -> Result<Answer> {
-    writing.sampling.check()?;
-    let Checkpoint { config, tokenizer, chat, .. } = checkpoint;
-    let (guide, max_tokens) = match fields {
-        Some(fields) => {
-            let trie = Arc::new(Trie::build(fields, tokenizer, config.vocabulary)?);
-            (Guide::Trie(engine.constraint(trie, ForcedTokens::TakeNoStep)?), writing.max_tokens)
-        }
-        None => (Guide::Free, writing.max_tokens.or(Some(DEFAULT_FREE_TOKENS))),
-    };
-    let decoder = engine.decoder(tokenizer, guide, Writing { max_tokens, ..writing });
+    let Checkpoint { tokenizer, chat, .. } = checkpoint;
+    let decoder = Writer::new(engine, tokenizer, constraint, ForcedTokens::TakeNoStep, writing)?.decoder(message, &[]);
     let frame = chat.frame(tokenizer, None)?;
     let prompt = [frame.prefix(), &frame.rest(message)?.tokens].concat();
     let mut scheduler = Scheduler::new(engine, None);

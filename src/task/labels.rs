@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
-use crate::constraint::Field;
+use super::Task;
+use crate::constraint::{Field, Property};
 use crate::records::{Ticket, excerpt};
 
 /// For each field, the place of the right value among the field's values; `None` where the label is blank.
@@ -14,12 +15,23 @@ pub type Label = Vec<Option<usize>>;
 /// Finds values among their fields' values, with their types: `1`, `1.0`, `"1"` and `true` all differ.
 pub struct Labels<'a> {
     fields: &'a [Field],
+    /// A label may name these too, though only `fields` are read.
+    properties: &'a [Property],
     places: Vec<HashMap<&'a Value, usize>>,
 }
 
 impl<'a> Labels<'a> {
     pub fn new(fields: &'a [Field]) -> Labels<'a> {
-        Labels { fields, places: fields.iter().map(|field| field.values.iter().zip(0..).collect()).collect() }
+        let places = fields.iter().map(|field| field.values.iter().zip(0..).collect()).collect();
+        Labels { fields, properties: &[], places }
+    }
+
+    pub fn of_task(task: &'a Task) -> Labels<'a> {
+        Self::new(&task.fields).among(&task.properties)
+    }
+
+    pub fn among(self, properties: &'a [Property]) -> Labels<'a> {
+        Labels { properties, ..self }
     }
 
     pub fn place(&self, field: usize, value: &Value) -> Option<usize> {
@@ -45,9 +57,10 @@ impl<'a> Labels<'a> {
     }
 
     fn read(&self, given: &Map<String, Value>) -> Result<Label> {
+        let names = self.fields.iter().map(|field| &field.name).chain(self.properties.iter().map(|own| &own.name));
         // Beside a full label, a strange key is some other task's field. Beside a gap, it is likely a misspelling.
         if let Some(absent) = self.fields.iter().find(|field| !given.contains_key(&field.name))
-            && let Some(strange) = given.keys().find(|key| self.fields.iter().all(|field| field.name != **key))
+            && let Some(strange) = given.keys().find(|key| names.clone().all(|name| name != *key))
         {
             let (strange, absent) = (excerpt(strange, 60), &absent.name);
             bail!("the label has {strange:?}, which is no field of the task, and lacks {absent:?}; fix label or task");

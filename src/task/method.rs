@@ -6,13 +6,17 @@ use anyhow::{Context, Result, ensure};
 
 use super::fitted::Installed;
 use super::probabilities::{Marginals, seen_on_path};
-use super::{Prepared, Task};
-use crate::engine::decode::{Answer, AnswerTree, Constraint, Decoder, Exact, ForcedTokens, Guide, Writing};
-use crate::engine::{Engine, Mask, Request};
+use super::{Prepared, Task, Writer};
+use crate::constraint::Compiled;
+use crate::engine::decode::{Answer, AnswerTree, Exact, ForcedTokens, Writing};
+use crate::engine::{Engine, Request};
 use crate::records::ResultRow;
 
 /// So that an answer more likely wrong than right is never accepted.
 const DEFAULT_REVIEW_BELOW: f64 = 0.5;
+
+/// A grammar may allow the whole vocabulary, so a trace of its forks keeps only the likeliest tokens.
+const LISTED_AT_A_FORK: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,14 +30,14 @@ pub enum Decode {
     Greedy,
     /// The most probable whole answer, with each field's probabilities
     Exact,
-    /// One pass, in which a head fitted on labelled tickets picks each value
+    /// One pass, in which a head fitted on labelled tickets picks each value that has a list
     Fitted,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub decode: Decode,
-    /// Counts forced tokens, but not end-of-sequence. By default a constrained answer has no limit.
+    /// Counts forced tokens, but not end-of-sequence. In place of the task's limit.
     pub max_tokens: Option<usize>,
     /// The most tickets in flight at once.
     pub batch: Option<usize>,
@@ -70,38 +74,45 @@ impl Options {
 pub(super) enum Method {
     Written(Writer),
     Exact(Exact, Marginals),
-    Fitted { head: Arc<Installed>, max_tokens: Option<usize> },
-}
-
-/// Writes an answer token by token.
-pub struct Writer {
-    trie: Option<Arc<Constraint>>,
-    any_token: Mask,
-    writing: Writing,
+    Fitted {
+        head: Arc<Installed>,
+        max_tokens: Option<usize>,
+    },
+    /// The head picks the finite fields, and the others are written around them.
+    Mixed {
+        head: Arc<Installed>,
+        writer: Writer,
+    },
 }
 
 impl Method {
     pub fn new(engine: &mut Engine, prepared: &Prepared, options: &Options) -> Result<Self> {
         let &Options { decode, max_tokens, probabilities, unmasked_choices, .. } = options;
         let forced = if decode == Decode::Stepwise { ForcedTokens::TakeSteps } else { ForcedTokens::TakeNoStep };
-        let any_token = engine.any_token();
+        let Prepared { task, tokenizer, compiled, .. } = prepared;
+        let max_tokens = max_tokens.or(task.max_tokens);
+        let trie = if let Compiled::Trie(trie) = compiled { Some(trie) } else { None };
+        let mut writer = |constraint, writing| Writer::new(engine, tokenizer, constraint, forced, writing);
+        let limited = Writing { max_tokens, ..Writing::default() };
         Ok(match decode {
             Decode::Free => {
                 // Room for the longest answer spread over lines, with a sentence around it.
-                let max_tokens = max_tokens.or(Some(2 * prepared.trie.longest() + 32));
-                Self::Written(Writer { trie: None, any_token, writing: Writing { max_tokens, ..Writing::default() } })
+                let max_tokens = max_tokens.or(trie.map(|trie| 2 * trie.longest() + 32));
+                Self::Written(writer(None, Writing { max_tokens, ..limited })?)
             }
             Decode::Greedy | Decode::Stepwise => {
-                let writing =
-                    Writing { max_tokens, with_scores: probabilities, unmasked_choices, ..Writing::default() };
-                Self::Written(Writer {
-                    trie: Some(engine.constraint(prepared.trie.clone(), forced)?),
-                    any_token,
-                    writing,
-                })
+                ensure!(
+                    !probabilities || trie.is_some(),
+                    "--probabilities needs a finite schema; leave it out, or fit a head for the enum fields' own"
+                );
+                let logprobs = (unmasked_choices && trie.is_none()).then_some(LISTED_AT_A_FORK);
+                let writing = Writing { with_scores: probabilities, unmasked_choices, logprobs, ..limited };
+                Self::Written(writer(Some(compiled), writing)?)
             }
             Decode::Exact => {
-                let tree = Arc::new(AnswerTree::new(&*engine.constraint(prepared.trie.clone(), forced)?)?);
+                let trie =
+                    trie.context("--decode exact scores every answer, so it needs a finite schema; use greedy")?;
+                let tree = Arc::new(AnswerTree::new(&*engine.constraint(trie.clone(), forced)?)?);
                 let marginals = Marginals::new(&tree, &prepared.task.fields, &prepared.tokenizer);
                 Self::Exact(Exact { tree, max_tokens }, marginals)
             }
@@ -112,20 +123,31 @@ impl Method {
                     "this head was fitted without labels, so it gives no probabilities and no confidence; label some \
                      tickets and fit again, or leave out --probabilities and --review-below"
                 );
-                Self::Fitted { head, max_tokens }
+                match trie {
+                    Some(_) => Self::Fitted { head, max_tokens },
+                    None => Self::Mixed { head, writer: writer(Some(compiled), limited)? },
+                }
             }
         })
     }
 
-    pub fn request(&self, prepared: &Prepared, text: &str) -> Result<Request> {
-        let decoder: Box<dyn Decoder> = match self {
-            Self::Written(Writer { trie, any_token, writing }) => {
-                trie.clone().map_or(Guide::Free, Guide::Trie).decoder(*any_token, &prepared.tokenizer, *writing)
+    /// The model reads `text`. Grounded values come from the whole `ticket`, of which that may be a shortened form.
+    pub fn request(&self, prepared: &Prepared, text: &str, ticket: &str) -> Result<Request> {
+        let (prefix, prompt) = (prepared.instructions.clone(), || prepared.frame.rest(text).map(|rest| rest.tokens));
+        match self {
+            Self::Written(writer) => Ok(Request { prefix, prompt: prompt()?, decoder: writer.decoder(ticket, &[]) }),
+            Self::Exact(decoder, _) => Ok(Request { prefix, prompt: prompt()?, decoder: Box::new(decoder.clone()) }),
+            Self::Fitted { head, .. } => head.request(prepared, text),
+            Self::Mixed { head, writer } => {
+                // A head's pass stops short of the last layers, so writing starts from the prompt again.
+                let (first, prompt) = (head.request(prepared, text)?, prompt()?);
+                let (head, writer, ticket) = (head.clone(), writer.clone(), ticket.to_owned());
+                Ok(first.followed_by(move |answer| match head.values(answer) {
+                    Ok(values) => Request { prefix, prompt, decoder: writer.decoder(&ticket, &values) },
+                    Err(fault) => Request { prefix, prompt, decoder: Box::new(fault) },
+                }))
             }
-            Self::Exact(decoder, _) => Box::new(decoder.clone()),
-            Self::Fitted { head, .. } => return head.request(prepared, text),
-        };
-        Ok(Request { prefix: prepared.instructions.clone(), prompt: prepared.frame.rest(text)?.tokens, decoder })
+        }
     }
 
     /// Gives an answer its tokens, where the decoder picked values instead.
@@ -147,7 +169,7 @@ impl Method {
                 row.probabilities = Some(marginals.of(fields, &answer.answer_probabilities));
                 row.confidence = answer.answer_probabilities.iter().copied().reduce(f64::max);
             }
-            Self::Fitted { head, .. } => head.add_probabilities(prepared, answer, row),
+            Self::Fitted { head, .. } | Self::Mixed { head, .. } => head.add_probabilities(prepared, answer, row),
             Self::Written(_) => {}
         }
     }

@@ -9,11 +9,12 @@ mod labels;
 mod method;
 mod probabilities;
 mod prompt;
+mod writer;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::constraint::{Field, fields_of};
+use crate::constraint::{Field, Outline, Property};
 pub use crate::records::Reply;
 use crate::records::Ticket;
 pub use classifier::{Classified, Classifier, Prepared};
@@ -22,13 +23,19 @@ pub use gate::{Gate, Verdict};
 pub use generate::generate;
 pub use labels::{Label, Labels, fields_in_labels};
 pub use method::{Decode, Options};
+pub use writer::Writer;
 
 #[derive(Clone, Debug)]
 pub struct Task {
     pub name: String,
     /// The JSON Schema of an answer.
     pub schema: Value,
+    /// The properties that have a list of values. A head is fitted on these.
     pub fields: Vec<Field>,
+    /// All of them; none if the answer is not one object.
+    pub properties: Vec<Property>,
+    /// Whether `fields` is the whole answer.
+    pub is_finite: bool,
     /// The system message. The ticket is the user's message.
     pub prompt: String,
     /// Labelled tickets that may be learnt from.
@@ -37,16 +44,39 @@ pub struct Task {
     pub tests: Vec<Ticket>,
     /// The confidence under which an answer goes to a person.
     pub review_below: Option<f64>,
+    /// Where an answer is cut off, unless [`Options::max_tokens`] says.
+    pub max_tokens: Option<usize>,
 }
 
 impl Task {
     /// A task with no tickets. Without a prompt, one is written from the schema.
     pub fn from_schema(name: impl Into<String>, schema: Value, prompt: Option<String>) -> Result<Task> {
-        let fields = fields_of(&schema)?;
+        let outline = Outline::of(&schema)?;
         // A schema that the validator cannot read is refused now, before a model is loaded.
         Gate::new(&schema)?;
-        let prompt = prompt.unwrap_or_else(|| prompt::write(&schema, &fields)).trim().to_owned();
+        let prompt = prompt.unwrap_or_else(|| prompt::write(&schema, &outline)).trim().to_owned();
         ensure!(!prompt.is_empty(), "the prompt is empty; leave it out to have one written from the schema");
-        Ok(Task { name: name.into(), schema, fields, prompt, examples: vec![], tests: vec![], review_below: None })
+        Ok(Task::new(name.into(), schema, outline, prompt))
+    }
+
+    pub(crate) fn new(name: String, schema: Value, outline: Outline, prompt: String) -> Task {
+        let (Outline { is_finite, fields, properties }, examples, tests) = (outline, vec![], vec![]);
+        Task {
+            name,
+            schema,
+            fields,
+            properties,
+            is_finite,
+            prompt,
+            examples,
+            tests,
+            review_below: None,
+            max_tokens: None,
+        }
+    }
+
+    /// Whether its examples can give it a head.
+    pub fn can_be_fitted(&self) -> bool {
+        !self.examples.is_empty() && !self.fields.is_empty()
     }
 }

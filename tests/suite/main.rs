@@ -17,6 +17,7 @@ mod experiment;
 mod fetch;
 mod fit;
 mod gate;
+mod general;
 mod gguf;
 mod inspect_trie;
 mod kernels;
@@ -52,6 +53,7 @@ fn main() {
         scheduler::trials(),
         // Commands.
         classify::trials(),
+        general::trials(),
         devices::trials(),
         records::trials(),
         task::trials(),

@@ -2,8 +2,10 @@
 
 mod exact;
 mod fitted;
+mod followed;
 mod free;
 mod greedy;
+mod guided;
 mod tree;
 mod writing;
 
@@ -13,11 +15,12 @@ pub use exact::{AnswerTree, Exact, MAX_TREE_ROWS};
 pub use fitted::Fitted;
 pub use writing::{Guide, Sampling, Writing};
 
-use super::{Mask, Step};
+use super::{Mask, Request, Step};
 use crate::backend::{Fault, Logprobs, Pick};
 use crate::constraint::{Edge, NodeId, Trie};
 use free::Free;
 use greedy::Greedy;
+use guided::Guided;
 
 pub trait Decoder: Send {
     /// Called first, with the positions that the context has left after the prompt. Returns the most cache entries
@@ -32,6 +35,8 @@ pub trait Decoder: Send {
 pub enum Next {
     Step(Step),
     Done(Finish),
+    /// The answer goes on from another prompt.
+    Follow(Request),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,7 +45,32 @@ pub enum Finish {
     Stop,
     /// Cut off at the token limit.
     Length,
+    /// Nothing in the ticket fits a field that must come from it, so nothing was written.
+    Ungrounded(String),
+    /// Its grammar passed a limit of work.
+    TooComplex(String),
     Error(String),
+}
+
+impl Finish {
+    /// Why there is no answer, whole or cut off.
+    pub fn failure(&self) -> Option<&str> {
+        match self {
+            Self::Stop | Self::Length => None,
+            Self::Ungrounded(cause) | Self::TooComplex(cause) | Self::Error(cause) => Some(cause),
+        }
+    }
+}
+
+/// An answer that ends before its first step.
+impl Decoder for Finish {
+    fn reserve(&mut self, _: usize) -> Result<usize, usize> {
+        Ok(0)
+    }
+
+    fn advance(&mut self, _: &[Pick], _: &mut Answer, _: usize) -> Result<Next, Fault> {
+        Ok(Next::Done(self.clone()))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,7 +99,8 @@ pub struct Answer {
 pub struct Fork {
     /// The index of the chosen token in [`Answer::tokens`].
     pub at: usize,
-    /// Each allowed token with its masked softmax, if scores were asked for.
+    /// Each allowed token with its masked softmax, if scores were asked for. Under a grammar, only those that
+    /// [`Writing::logprobs`] lists.
     pub allowed: Vec<(u32, f64)>,
     /// What the model would have written with no mask, if that was asked for.
     pub unmasked: Option<u32>,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Answer, Constraint, Decoder, Free, Greedy};
+use super::{Answer, Constraint, Decoder, ForcedTokens, Free, Greedy, Guided};
 use crate::backend::{Draw, Logprobs, MAX_LISTED, Pick};
+use crate::constraint::Cursor;
 use crate::engine::{Engine, Mask};
 use crate::model::Tokenizer;
 
@@ -104,6 +105,9 @@ impl Writing {
 pub enum Guide {
     Free,
     Trie(Arc<Constraint>),
+    Grammar(Cursor),
+    /// With a step for forced tokens too.
+    GrammarStepwise(Cursor),
 }
 
 impl Engine {
@@ -115,9 +119,12 @@ impl Engine {
 impl Guide {
     /// [`Engine::decoder`], for a caller whose engine is lent to a scheduler.
     pub fn decoder(self, any_token: Mask, tokenizer: &Arc<Tokenizer>, writing: Writing) -> Box<dyn Decoder> {
+        let guided = |cursor, forced| Box::new(Guided::new(cursor, forced, any_token, tokenizer.clone(), writing));
         match self {
             Self::Free => Box::new(Free { any_token, tokenizer: tokenizer.clone(), writing }),
             Self::Trie(constraint) => Box::new(Greedy::new(constraint, any_token, writing)),
+            Self::Grammar(cursor) => guided(cursor, ForcedTokens::TakeNoStep),
+            Self::GrammarStepwise(cursor) => guided(cursor, ForcedTokens::TakeSteps),
         }
     }
 }

@@ -111,13 +111,25 @@ impl<'e, Tag> Scheduler<'e, Tag> {
 
     /// Queues a request. One that cannot be run ends at once, with the cause.
     pub fn submit(&mut self, tag: Tag, request: Request) {
-        if let Err((tag, cause)) = self.try_submit(tag, request) {
-            self.finished.push((tag, Answer { finish: Finish::Error(cause), ..Answer::default() }));
-        }
+        self.follow(tag, Answer::default(), request);
+        self.admit();
     }
 
     /// Queues a request, unless it is too long for the context: then its tag comes back, with the cause.
     pub fn try_submit(&mut self, tag: Tag, request: Request) -> Result<(), (Tag, String)> {
+        self.queue(tag, Answer::default(), request)?;
+        self.admit();
+        Ok(())
+    }
+
+    /// Queues a request that writes on in `answer`.
+    fn follow(&mut self, tag: Tag, answer: Answer, request: Request) {
+        if let Err((tag, cause)) = self.queue(tag, answer, request) {
+            self.finished.push((tag, Answer { finish: Finish::Error(cause), ..Answer::default() }));
+        }
+    }
+
+    fn queue(&mut self, tag: Tag, answer: Answer, request: Request) -> Result<(), (Tag, String)> {
         let Request { prefix, prompt, mut decoder } = request;
         let (length, context) = (prefix.entries() + prompt.len(), self.engine.capacity.context);
         if let Err(needed) = decoder.reserve(context.saturating_sub(length)) {
@@ -128,7 +140,7 @@ impl<'e, Tag> Scheduler<'e, Tag> {
             return Err((tag, cause));
         }
         let shares_prefixes = self.prefixes.keeps_any() && prefix.entries() == 0;
-        let mut job = Job { tag, decoder, answer: Answer::default(), prefix, prompt, shares_prefixes };
+        let mut job = Job { tag, decoder, answer, prefix, prompt, shares_prefixes };
         let new_rows = job.prompt.len() - self.reusable(&job);
         match job.advance(&[], self.spare_rows(self.running.len() + 1).saturating_sub(new_rows)) {
             Next::Done(finish) => self.finish(job, finish),
@@ -136,8 +148,8 @@ impl<'e, Tag> Scheduler<'e, Tag> {
                 // A step with taps stops before the last layers, so its entries are of no use to others.
                 job.shares_prefixes &= step.taps.is_empty();
                 self.waiting.push_back(Waiting { job, step });
-                self.admit();
             }
+            Next::Follow(request) => self.follow(job.tag, job.answer, request),
         }
         Ok(())
     }
@@ -226,6 +238,10 @@ impl<'e, Tag> Scheduler<'e, Tag> {
                     self.prefixes.keep(work.sequence.start(work.sequence.entries() - work.step.tree.len()));
                 }
                 self.finish(running.job, finish);
+                None
+            }
+            Next::Follow(request) => {
+                self.follow(running.job.tag, running.job.answer, request);
                 None
             }
         }

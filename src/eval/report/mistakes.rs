@@ -44,8 +44,13 @@ struct WrongAnswer<'a> {
     message: Option<&'a str>,
 }
 
-pub fn matrices<'a>(task: &'a Task, mode: &ModeFindings) -> Vec<Matrix<'a>> {
-    task.fields.iter().zip(&mode.scores.confusion.0).map(|(field, (_, confusion))| matrix(field, confusion)).collect()
+pub fn matrices(mode: &ModeFindings) -> Vec<Matrix<'_>> {
+    mode.scores
+        .fields
+        .iter()
+        .zip(&mode.scores.confusion.0)
+        .map(|(field, (_, confusion))| matrix(field, confusion))
+        .collect()
 }
 
 fn matrix<'a>(field: &'a Field, confusion: &Confusion) -> Matrix<'a> {

@@ -33,10 +33,10 @@ pub fn html(task: &Task, findings: &Findings) -> Result<String> {
         "run": findings,
         "table": findings.table(),
         "charts": charts::Charts::of(&findings.modes)?,
-        "confusion": findings.modes.iter().map(|mode| mistakes::matrices(task, mode)).collect::<Vec<_>>(),
+        "confusion": findings.modes.iter().map(mistakes::matrices).collect::<Vec<_>>(),
         "wrong": mistakes::wrong_answers(task, &findings.modes),
         "problems": problems,
-        "fields": task.fields.iter().map(|field| &field.name).collect::<Vec<_>>(),
+        "fields": findings.modes[0].scores.fields.iter().map(|field| &field.name).collect::<Vec<_>>(),
     });
     Ok(environment.get_template("report.html")?.render(Serde(page))?)
 }

@@ -86,13 +86,14 @@ fn check_values(field: &str, values: &[Value], tickets: &[Ticket]) -> Result<()>
 
 impl<'a> Examples<'a> {
     pub fn new(task: &Task, tickets: &'a [Ticket]) -> Result<Self> {
+        ensure!(!task.fields.is_empty(), "the schema has no enum or boolean field to fit; classify without a head");
         check_rows(tickets)?;
         let tests: HashSet<_> = task.tests.iter().map(|ticket| &ticket.text).collect();
         if let Some(ticket) = tickets.iter().find(|ticket| tests.contains(&ticket.text)) {
             bail!("line {}: this is one of the task's test tickets, which are never fitted on; remove it", ticket.line);
         }
 
-        let (reader, mut examples) = (Labels::new(&task.fields), Self { tickets: vec![], labels: vec![], skipped: 0 });
+        let (reader, mut examples) = (Labels::of_task(task), Self { tickets: vec![], labels: vec![], skipped: 0 });
         for ticket in tickets {
             match reader.of(ticket)? {
                 Some(label) => {

@@ -39,6 +39,7 @@ struct SavedTask {
     schema: Value,
     prompt: String,
     review_below: Option<f64>,
+    max_tokens: Option<usize>,
 }
 
 /// A place for a head that is known to take one. The head appears there whole, or not at all.
@@ -105,13 +106,13 @@ impl Head {
         let tensors = TENSORS.iter().map(|name| Ok(file.tensor(name)?.data())).collect::<Result<Vec<_>>>()?;
         ensure!(file.tensor(CHECKSUM)?.data() == checksum(text, &tensors), "its checksum does not match");
 
-        let Description { task: SavedTask { name, schema, prompt, review_below }, about, .. } =
+        let Description { task: SavedTask { name, schema, prompt, review_below, max_tokens }, about, .. } =
             serde_json::from_str::<Description<About>>(text)?;
         let sizes = [about.hidden, about.columns];
         let is_size = |size: &usize| (1..1 << 20).contains(size) && size.is_multiple_of(WIDTH_MULTIPLE);
         ensure!(sizes.iter().all(is_size), "its sizes, {sizes:?}, are not a head's");
         let head = Self {
-            task: Task { review_below, ..Task::from_schema(name, schema, Some(prompt))? },
+            task: Task { review_below, max_tokens, ..Task::from_schema(name, schema, Some(prompt))? },
             about,
             means: bytemuck::pod_collect_to_vec(tensors[0]),
             scales: bytemuck::pod_collect_to_vec(tensors[1]),
@@ -126,8 +127,8 @@ impl Head {
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Task { name, schema, prompt, review_below, .. } = self.task.clone();
-        let task = SavedTask { name, schema, prompt, review_below };
+        let Task { name, schema, prompt, review_below, max_tokens, .. } = self.task.clone();
+        let task = SavedTask { name, schema, prompt, review_below, max_tokens };
         let text = serde_json::to_string(&Description { version: VERSION, task, about: &self.about })?;
         let views = self.views()?;
         let sum = checksum(&text, &views.iter().map(TensorView::data).collect::<Vec<_>>());

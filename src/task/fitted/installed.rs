@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
 use super::branches::Branches;
 use super::calibration::confidence;
 use super::head::Head;
 use crate::backend::Bitmask;
-use crate::constraint::answer_text;
+use crate::constraint::Field;
 use crate::engine::decode::{Answer, Finish, softmax};
 use crate::engine::{Mask, Request};
 use crate::model::Checkpoint;
@@ -17,6 +18,7 @@ use crate::task::{Classifier, Prepared};
 
 pub struct Installed {
     branches: Branches,
+    fields: Vec<Field>,
     /// For each field: its own rows of the head, and the last row, which gives the features' length.
     masks: Vec<Mask>,
     first_rows: Vec<u32>,
@@ -46,8 +48,8 @@ impl Classifier {
             first_rows.push(first);
             first = end;
         }
-        let branches = Branches::new(&self.prepared)?;
-        self.prepared.head = Some(Arc::new(Installed { branches, masks, first_rows, usual_length }));
+        let (branches, fields) = (Branches::new(&self.prepared)?, self.prepared.task.fields.clone());
+        self.prepared.head = Some(Arc::new(Installed { branches, fields, masks, first_rows, usual_length }));
         Ok(())
     }
 }
@@ -66,18 +68,24 @@ impl Installed {
         answer.values.iter().zip(&self.first_rows).map(|((row, _), first)| (row - first) as usize)
     }
 
+    /// Each field's name and picked value.
+    pub fn values(&self, answer: &Answer) -> Result<Vec<(String, Value)>, Finish> {
+        let value = |(field, value): (&Field, usize)| Some((field.name.clone(), field.values.get(value)?.clone()));
+        let values = self.fields.iter().zip(self.choice(answer)).map(value).collect::<Option<_>>();
+        values.ok_or_else(|| Finish::Error("numeric fault: the head picked no value; fit it again".into()))
+    }
+
     /// Writes the picked values as the tokens of their answer, so that they pass the same gate as any other's.
     pub fn spell(&self, prepared: &Prepared, answer: &mut Answer, max_tokens: Option<usize>) {
-        let (fields, choice) = (&prepared.task.fields, self.choice(answer).collect::<Vec<_>>());
-        if choice.iter().zip(fields).any(|(&value, field)| value >= field.values.len()) {
-            answer.finish = Finish::Error("numeric fault: the head picked no value; fit it again".into());
-        }
-        if answer.finish == Finish::Stop {
-            answer.tokens = prepared.tokenizer.encode(&answer_text(fields, &choice)).expect("the trie has its tokens");
-            if let Some(most) = max_tokens.filter(|&most| answer.tokens.len() > most) {
-                answer.tokens.truncate(most);
-                answer.finish = Finish::Length;
-            }
+        let text = match self.values(answer) {
+            _ if answer.finish != Finish::Stop => return,
+            Ok(values) => Value::Object(values.into_iter().collect()).to_string(),
+            Err(fault) => return answer.finish = fault,
+        };
+        answer.tokens = prepared.tokenizer.encode(&text).expect("the trie has its tokens");
+        if let Some(most) = max_tokens.filter(|&most| answer.tokens.len() > most) {
+            answer.tokens.truncate(most);
+            answer.finish = Finish::Length;
         }
     }
 

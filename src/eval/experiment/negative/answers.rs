@@ -6,58 +6,82 @@ use std::mem::discriminant;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Guard, NegativeCase};
+use super::{Guard, NegativeCase, Specimen};
 use crate::constraint::Field;
 use crate::records::{FinishReason, Problem, Reply};
-use crate::task::{Gate, Prepared};
+use crate::task::{Gate, Task};
 
 type Member = (String, Value);
 
-pub fn cases(prepared: &Prepared) -> Result<Vec<NegativeCase>> {
-    let Prepared { task, tokenizer, trie, .. } = prepared;
-    let (fields, gate) = (&task.fields, Gate::new(&task.schema)?);
-    let good: Vec<Member> = fields.iter().map(|field| (field.name.clone(), field.values[0].clone())).collect();
-    let with = |member: Member| [&good[..], &[member]].concat();
-    let changed =
-        |index: usize, value: Value| [&good[..index], &[(good[index].0.clone(), value)], &good[index + 1..]].concat();
-
-    // A schema may allow other keys, or leave its own optional. The gate is then right to accept such an answer, and it
-    // is the trie that must never write one.
-    let guard_if = |schema_forbids: bool| if schema_forbids { Guard::Gate } else { Guard::Trie };
-    let is_required =
-        |field: &Field| task.schema["required"].as_array().is_some_and(|all| all.contains(&json!(field.name)));
-    let required = fields.iter().position(is_required);
-    let mut missing = good.clone();
-    missing.remove(required.unwrap_or(0));
-    let mut extra_key = String::from("extra");
-    while fields.iter().any(|field| field.name == extra_key) {
-        extra_key.push('_');
-    }
-    let worded = fields.iter().position(|field| field.values[0].is_string()).unwrap_or(0);
-
-    let closed = task.schema["additionalProperties"] == false;
-    let cases = [
-        ("an extra key", with((extra_key, json!(true))), guard_if(closed), Problem::Schema),
-        ("a missing key", missing, guard_if(required.is_some()), Problem::Schema),
-        ("a doubled key", with(good[0].clone()), Guard::Gate, Problem::MalformedJson),
-        ("a wrong type", changed(0, wrong_type(&fields[0])), Guard::Gate, Problem::Schema),
-        ("a forbidden value", changed(worded, forbidden_value(&fields[worded])), Guard::Gate, Problem::Schema),
-    ];
-    let case = |(name, members, guard, problem): (_, Vec<Member>, _, _)| {
-        let (refusal, control_accepted) = if guard == Guard::Gate {
-            let judge = |members| gate.judge_form(&Reply::new(text_of(members), FinishReason::Stop));
-            let verdict = judge(&members);
-            (verdict.message.filter(|_| verdict.problem == Some(problem)), judge(&good).problem.is_none())
-        } else {
-            let accepts = |members| trie.accepts(&text_of(members), tokenizer);
-            (
-                (!accepts(&members)?).then(|| "the schema allows it, but it is no path of the trie".into()),
-                accepts(&good)?,
-            )
+/// `masks` is what guards the task's tokens. A case that the schema has no place for is left out.
+pub fn cases(task: &Task, specimen: &Specimen, gate: &Gate, masks: Guard) -> Result<Vec<NegativeCase>> {
+    let good: Vec<Member> = specimen.output.as_object().cloned().into_iter().flatten().collect();
+    let (mut cases, paths) = (Vec::new(), if masks == Guard::Trie { "trie" } else { "grammar" });
+    if !good.is_empty() {
+        let with = |member: Member| [&good[..], &[member]].concat();
+        let changed = |field: &Field, value: Value| {
+            let mut members = good.clone();
+            members.iter_mut().find(|(name, _)| *name == field.name).map(|member| member.1 = value).map(|()| members)
         };
-        Ok(NegativeCase { name, guard, refusal, control_accepted })
-    };
-    cases.into_iter().map(case).collect()
+
+        // A schema may allow other keys, or leave its own optional. The gate is then right to accept such an answer,
+        // and it is the masks that must never write one. Only a trie writes every optional key.
+        let guard_if = |schema_forbids: bool| if schema_forbids { Guard::Gate } else { masks };
+        let is_required =
+            |(name, _): &Member| task.schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
+        let required = good.iter().position(is_required);
+        let missing =
+            required.or(task.is_finite.then_some(0)).map(|index| [&good[..index], &good[index + 1..]].concat());
+        let mut extra_key = String::from("extra");
+        while task.properties.iter().any(|property| property.name == extra_key) {
+            extra_key.push('_');
+        }
+        let extra = (!task.properties.is_empty()).then(|| with((extra_key, json!(true))));
+        let (first, closed) = (task.fields.first(), task.schema["additionalProperties"] == false);
+        let worded = task.fields.iter().find(|field| field.values[0].is_string()).or(first);
+
+        let faults = [
+            ("an extra key", extra, guard_if(closed), Problem::Schema),
+            ("a missing key", missing, guard_if(required.is_some()), Problem::Schema),
+            ("a doubled key", Some(with(good[0].clone())), Guard::Gate, Problem::MalformedJson),
+            ("a wrong type", first.and_then(|field| changed(field, wrong_type(field))), Guard::Gate, Problem::Schema),
+            (
+                "a forbidden value",
+                worded.and_then(|field| changed(field, forbidden_value(field))),
+                Guard::Gate,
+                Problem::Schema,
+            ),
+        ];
+        for (name, members, guard, problem) in faults {
+            let Some(text) = members.as_deref().map(text_of) else { continue };
+            cases.push(if guard == Guard::Gate {
+                at_the_gate(name, gate, (&text, specimen.ticket), problem, specimen)
+            } else {
+                let refusal = (!specimen.masks_accept(&text)?)
+                    .then(|| format!("the schema allows it, but it is no path of the {paths}"));
+                NegativeCase { name, guard, refusal, control_accepted: specimen.masks_accept(&specimen.text)? }
+            });
+        }
+    }
+    if specimen.is_grounded {
+        let name = "a value that is not in the ticket";
+        cases.push(at_the_gate(name, gate, (&specimen.text, ""), Problem::Ungrounded, specimen));
+    }
+    Ok(cases)
+}
+
+/// An answer and its ticket, which the gate must refuse for `problem`.
+fn at_the_gate(
+    name: &'static str,
+    gate: &Gate,
+    (text, ticket): (&str, &str),
+    problem: Problem,
+    control: &Specimen,
+) -> NegativeCase {
+    let judge = |text: &str, ticket| gate.judge(&Reply::new(text, FinishReason::Stop), ticket);
+    let (verdict, control_accepted) = (judge(text, ticket), judge(&control.text, control.ticket).problem.is_none());
+    let refusal = verdict.message.filter(|_| verdict.problem == Some(problem));
+    NegativeCase { name, guard: Guard::Gate, refusal, control_accepted }
 }
 
 /// Written by hand, since a map cannot hold a key twice.

@@ -3,13 +3,15 @@
 
 mod answers;
 mod scores;
+mod specimen;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::backend::{Bitmask, Device};
-use crate::constraint::answer_text;
-use crate::task::Prepared;
+use crate::constraint::Compiled;
+use crate::task::{Gate, Prepared};
+use specimen::Specimen;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct NegativeCase {
@@ -26,6 +28,7 @@ pub enum Guard {
     /// The masked argmax, on the device that answered the tickets.
     Device,
     Trie,
+    Grammar,
     Gate,
 }
 
@@ -35,27 +38,44 @@ impl NegativeCase {
     }
 }
 
-/// Every case is a fault put into the task's first answer.
+/// Every case is a fault put into one of the task's answers.
 pub(super) fn run(prepared: &Prepared, vocabulary: usize, device: Device) -> Result<Vec<NegativeCase>> {
-    let Prepared { task, tokenizer, trie, .. } = prepared;
-    let answer = tokenizer.encode(&answer_text(&task.fields, &vec![0; task.fields.len()]))?;
-    let stop = tokenizer.stop_ids()[0];
+    let Prepared { task, tokenizer, compiled, .. } = prepared;
+    let (gate, stop) = (Gate::new(&task.schema)?, tokenizer.stop_ids()[0]);
+    let specimen = Specimen::of(prepared, &gate)?;
 
-    // The answer's first fork, or its first token where a schema of constants has none.
-    let along = answer.iter().scan(trie.root(), |node, &token| Some(std::mem::replace(node, trie.next(*node, token)?)));
-    let (at, node) = along.enumerate().find(|&(_, node)| trie.edges(node).len() > 1).unwrap_or((0, trie.root()));
-    let allowed = Bitmask::new(vocabulary, trie.edges(node).iter().map(|edge| edge.token));
-    let forbidden = (0..).find(|id| !allowed.allows(*id) && !tokenizer.stop_ids().contains(id));
-    let forbidden = forbidden.expect("a fork does not allow every id");
+    // The answer's first choice, or its first token where a schema of constants has none.
+    let mut first_mask = None;
+    let forced = specimen.walker()?.walk(|mask, _| first_mask.replace(mask.clone()).and(None))?.tokens;
+    let before = if first_mask.is_some() { &forced[..] } else { &[] };
+    let allowed = first_mask.unwrap_or_else(|| Bitmask::new(vocabulary, [forced[0]]));
 
     let mut cases = scores::cases(&device, &allowed, stop)?;
-    let walk = |parts: &[&[u32]]| trie.walk(&parts.concat()).err().map(|refusal| refusal.to_string());
-    let control_accepted = walk(&[&answer, &[stop]]).is_none();
-    let tokens = [
-        ("a forbidden token", walk(&[&answer[..at], &[forbidden], &answer[at + 1..], &[stop]])),
-        ("end-of-sequence before the end", walk(&[&answer[..at], &[stop]])),
-    ];
-    cases.extend(tokens.map(|(name, refusal)| NegativeCase { name, guard: Guard::Trie, refusal, control_accepted }));
-    cases.extend(answers::cases(prepared)?);
+    let (guard, [forbidden, early_end], control_accepted) = match compiled {
+        Compiled::Trie(trie) => {
+            let forbidden = (0..).find(|id| !allowed.allows(*id) && !tokenizer.stop_ids().contains(id));
+            let (forbidden, answer) =
+                (forbidden.expect("a fork does not allow every id"), tokenizer.encode(&specimen.text)?);
+            let walk = |parts: &[&[u32]]| trie.walk(&parts.concat()).err().map(|refusal| refusal.to_string());
+            let refusals =
+                [walk(&[before, &[forbidden], &answer[before.len() + 1..], &[stop]]), walk(&[before, &[stop]])];
+            (Guard::Trie, refusals, walk(&[&answer, &[stop]]).is_none())
+        }
+        Compiled::Grammar(_) => {
+            // No JSON holds a bare control character.
+            let (start, rest) =
+                specimen.text.split_at_checked(tokenizer.decode(before).len()).unwrap_or(("", &specimen.text));
+            let refusal =
+                |text: &str, why: &str| specimen.masks_accept(text).map(|accepted| (!accepted).then(|| why.into()));
+            let refusals = [
+                refusal(&format!("{start}\u{7}{rest}"), "the mask forbids a control character")?,
+                refusal(start, "the mask forbids it before the answer is complete")?,
+            ];
+            (Guard::Grammar, refusals, specimen.masks_accept(&specimen.text)?)
+        }
+    };
+    let tokens = [("a forbidden token", forbidden), ("end-of-sequence before the end", early_end)];
+    cases.extend(tokens.map(|(name, refusal)| NegativeCase { name, guard, refusal, control_accepted }));
+    cases.extend(answers::cases(task, &specimen, &gate, guard)?);
     Ok(cases)
 }
