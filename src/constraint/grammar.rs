@@ -132,7 +132,7 @@ impl Cursor {
 
 fn gave_up(cause: impl fmt::Display) -> Error {
     let cause = cause.to_string();
-    match cause.lines().next().unwrap_or_default() {
+    match cause.split([';', '\n']).next().unwrap_or_default() {
         "NoExtensionBias" => anyhow!("this model has no token for the text that must come next; leave that text out"),
         cause => anyhow!("the masks pass a limit of work ({cause}); make the constraint simpler or less ambiguous"),
     }

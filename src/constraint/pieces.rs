@@ -15,7 +15,7 @@ use super::Field;
 use crate::model::Tokenizer;
 
 /// The text of all pieces together.
-const MAX_TEXT_BYTES: usize = 16 << 20;
+const MAX_TEXT_BYTES: usize = 4 << 20;
 
 /// A point part of the way through some answers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

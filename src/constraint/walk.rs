@@ -32,6 +32,8 @@ pub struct Walk {
     pub choices: Vec<Choice>,
     /// Whether it reached the end of an answer.
     pub is_complete: bool,
+    /// The work after the last choice.
+    pub closing_time: Duration,
 }
 
 /// A step that needed a mask.
@@ -106,17 +108,17 @@ impl<'a> Walker<'a> {
             let share = allowed as f64 / mask.width() as f64;
             walk.choices.push(Choice { at: walk.tokens.len(), allowed, share, time });
             let Some(token) = choose(&mask, &walk.tokens) else { return Ok(walk) };
+            began = Instant::now();
             if self.tokenizer.stop_ids().contains(&token) {
                 break;
             }
-            began = Instant::now();
             walk.tokens.push(token);
             match &mut self.place {
                 Place::Trie(trie, node) => *node = trie.next(*node, token).expect("the chosen token is allowed"),
                 Place::Grammar(cursor) => cursor.consume(token)?,
             }
         }
-        Ok(Walk { is_complete: true, ..walk })
+        Ok(Walk { is_complete: true, closing_time: began.elapsed(), ..walk })
     }
 }
 

@@ -106,7 +106,10 @@ fn reported_cases_pass(model: &str) -> Result<()> {
         folder.write_rows("texts", &[&texts("reject")?[..], texts("accept")?].concat())?;
         let run = folder.run(["check", "texts", "--model", model].iter().chain(&constraint))?;
         let wanted = "reject\n".repeat(texts("reject")?.len()) + &"accept\n".repeat(texts("accept")?.len());
-        assert!(run.stdout == wanted && run.status != Some(1), "{}: {run:?}", case["id"]);
+        // That case's pattern is broken on purpose.
+        let is_refused = run.status == Some(1) && run.stderr.contains("`pattern` at #/properties/order");
+        let is_right = if case["id"] == "r19" { is_refused } else { run.stdout == wanted && run.status != Some(1) };
+        assert!(is_right, "{}: {run:?}", case["id"]);
         passed += 1;
     }
     assert!(passed >= 25, "only {passed} cases had a constraint");

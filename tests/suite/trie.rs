@@ -248,6 +248,6 @@ fn masks_stop_at_a_limit() -> Result<()> {
 fn answers_without_any_cut_stop_at_a_limit() -> Result<()> {
     let fields: Vec<_> = (0..20).map(|length| field(&"?".repeat(length), (0..300).map(|n| "!".repeat(n)))).collect();
     let refusal = Vocabulary::of(&fixture("tiny-llama"))?.refusal(&fields)?;
-    assert!(refusal.contains("limit of 16 MiB") && refusal.contains("letter or digit"), "{refusal}");
+    assert!(refusal.contains("limit of 4 MiB") && refusal.contains("letter or digit"), "{refusal}");
     Ok(())
 }

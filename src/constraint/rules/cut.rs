@@ -16,6 +16,8 @@ use super::{Budget, Expr, Regexes, Rules};
 
 /// Rules that name one another twice over make regexes of exponential length, so a longer one stays a rule.
 const MAX_REGEX_LENGTH: usize = 2_000;
+/// What a level of nesting adds to the length, since the lexer's work grows with the square of the depth.
+const NESTING_LENGTH: usize = 5;
 /// For the search for clashes. Past either, the grammar is cut into characters.
 const MAX_SEARCH_STEPS: usize = 2_000_000;
 const MAX_ROUNDS: usize = 10;
@@ -72,7 +74,8 @@ impl Cutter<'_> {
         let length = match expr {
             Expr::Rule(rule) => self.lengths[*rule]?,
             Expr::Sequence(_) => parts.sum::<Option<usize>>()?,
-            _ => parts.try_fold(1, |longest, length| Some(length?.max(longest)))?,
+            Expr::Choice(_) | Expr::Repeat(..) => NESTING_LENGTH + parts.try_fold(0, |most, part| Some(part?.max(most)))?,
+            _ => 1,
         };
         (length <= MAX_REGEX_LENGTH).then_some(length)
     }

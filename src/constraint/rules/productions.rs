@@ -39,7 +39,8 @@ impl Flat {
     pub fn new(bodies: &[Expr], regexes: &mut Regexes, budget: &Budget) -> Result<Flat> {
         let (of_lexeme, of_rule) = (HashMap::new(), HashMap::new());
         let mut flat = Flattener { symbols: Vec::new(), of_lexeme, of_rule, pending: Vec::new(), regexes, budget };
-        flat.add(vec![vec![1]])?;
+        // Twice, or llguidance would inline the rule, and it cannot start from a production that is empty.
+        flat.add(vec![vec![1]; 2])?;
         flat.symbol(&Expr::Rule(0))?;
         while let Some(rule) = flat.pending.pop() {
             let productions = flat.productions(&bodies[rule])?;

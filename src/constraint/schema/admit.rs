@@ -47,7 +47,7 @@ impl<'s> Logic<'s> {
 
     fn passes_plain_keywords(&mut self, id: Id, value: &Value, depth: usize) -> Result<bool> {
         let node = &self.nodes[id];
-        self.budget.spend(steps_for(value) / 4)?;
+        self.budget.spend(steps_for(value) / 2)?;
         if node.types.is_some_and(|types| !types.has(Types::of(value)))
             || node.listed.as_ref().is_some_and(|listed| !listed.contains(value))
         {

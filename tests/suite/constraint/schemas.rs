@@ -72,9 +72,9 @@ fn takes_what_zod_writes() -> Result<()> {
         r#""link":"https://example.com/a?b=1","count":45,"action":{"kind":"close"},"note":null,"lines":[true],"#,
         r#""limits":{"low":1,"high":2}}"#
     );
-    let good = [(r#""note":null,"#, ""), ("45", "-15"), ("[true]", "[true,false,true]")];
+    let good = [(r#""note":null,"#, ""), (":45", ":-15"), ("[true]", "[true,false,true]")];
     let bad =
-        [("a.b", "a..b"), ("2000", "1900"), ("45", "46"), ("close", "open"), ("[true]", "[]"), (r#","high":2"#, "")];
+        [("a.b", "a..b"), ("2000", "1900"), (":45", ":46"), ("close", "open"), ("[true]", "[]"), (r#","high":2"#, "")];
     for tool in ["zod", "zod-draft-7"] {
         assert_edits(written_by(tool)?, answer, &good, &bad)?;
     }

@@ -40,7 +40,8 @@ fn random_schema(rng: &mut Rng, depth: usize) -> Value {
     let (some, more) = (rng.usize(..3), rng.usize(1..6));
     let tagged =
         |tag: &str, body: &Value| json!({"properties": {"tag": {"const": tag}, "body": body}, "required": ["tag"]});
-    match rng.usize(..if depth == 0 { 8 } else { 18 }) {
+    // Only the top is recursive: with a few such branches a walk at random would tend to grow for ever.
+    match rng.usize(..[8, 17, 18][depth]) {
         0 => json!({"enum": random_values(rng)}),
         1 => json!({"type": rng.choose_multiple(["string", "integer", "number", "boolean", "null"], 2)}),
         2 => {
