@@ -64,7 +64,10 @@ def cases() -> list[Case]:
         ),
         Case(
             "time",
-            [(f"Write {m} minutes and {s} seconds past {h} as HH:MM:SS.", f"{h:02}:{m:02}:{s:02}") for h, m, s in triples],
+            [
+                (f"Write {m} minutes and {s} seconds past {h} as HH:MM:SS.", f"{h:02}:{m:02}:{s:02}")
+                for h, m, s in triples
+            ],
             regex="([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]",
         ),
         Case(
@@ -129,7 +132,9 @@ class Enforcer:
     def compile(self, case: Case) -> Callable[[], Step] | None:
         if case.grammar:
             return None
-        parser = lmformatenforcer.RegexParser(case.regex) if case.regex else lmformatenforcer.JsonSchemaParser(case.schema)
+        parser = (
+            lmformatenforcer.RegexParser(case.regex) if case.regex else lmformatenforcer.JsonSchemaParser(case.schema)
+        )
         enforcer = lmformatenforcer.TokenEnforcer(self.data, parser)
 
         def begin() -> Step:

@@ -36,7 +36,10 @@ def schemas() -> Iterator[tuple[str, Any]]:
     yield "three large steps", {"minimum": 1, "allOf": [{"multipleOf": n} for n in (9973, 9967, 9949)]}
     yield "no letter to cut at", {"properties": {"?" * n: {"enum": list("!?.-")} for n in range(30)}}
     values = {"enum": [f"value {n}" for n in range(5000)]}
-    yield "5 million values", {"properties": {str(n): {"$ref": "#/$defs/a"} for n in range(1000)}, "$defs": {"a": values}}
+    yield (
+        "5 million values",
+        {"properties": {str(n): {"$ref": "#/$defs/a"} for n in range(1000)}, "$defs": {"a": values}},
+    )
 
 
 def chain(count: int, body: str) -> str:

@@ -20,6 +20,7 @@ mod shared;
 mod table;
 mod task_args;
 mod trie_drawing;
+mod walk_drawing;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -53,7 +54,7 @@ enum Command {
     Profile(profile::Args),
     /// Streams the reply to one message
     Generate(generate::Args),
-    /// Draws the task's token trie
+    /// Shows and measures the masks of a task, regex or grammar
     Inspect(inspect::Args),
     /// Says of each text whether the masks of a schema, regex or grammar let it through to its end
     Check(check::Args),

@@ -74,7 +74,9 @@ impl Cutter<'_> {
         let length = match expr {
             Expr::Rule(rule) => self.lengths[*rule]?,
             Expr::Sequence(_) => parts.sum::<Option<usize>>()?,
-            Expr::Choice(_) | Expr::Repeat(..) => NESTING_LENGTH + parts.try_fold(0, |most, part| Some(part?.max(most)))?,
+            Expr::Choice(_) | Expr::Repeat(..) => {
+                NESTING_LENGTH + parts.try_fold(0, |most, part| Some(part?.max(most)))?
+            }
             _ => 1,
         };
         (length <= MAX_REGEX_LENGTH).then_some(length)

@@ -94,6 +94,13 @@ pub struct Answer {
     pub features: Vec<f32>,
 }
 
+impl Answer {
+    /// The forks at which the model wanted a token that the mask forbade, if [`Fork::unmasked`] was asked for.
+    pub fn changed_choices(&self) -> usize {
+        self.forks.iter().filter(|fork| fork.unmasked.is_some_and(|wanted| wanted != self.tokens[fork.at])).count()
+    }
+}
+
 /// A place where the mask allowed more than one token.
 #[derive(Clone, Debug)]
 pub struct Fork {
