@@ -72,6 +72,13 @@ def our_logits(bench: Bench, setup: Setup, text: str) -> tuple[list[int], Any]:
     return tokens, numpy.frombuffer(content[start:][places["logits"]], "<f4").reshape(len(tokens), -1)
 
 
+def same_as_source(bench: Bench) -> Rows:
+    setups = Setup("135m"), Setup(str(bench.files.gguf("135m")))
+    (_, source), (_, converted) = (our_logits(bench, setup, "My P02 arrived broken.") for setup in setups)
+    difference = float(numpy.abs(source - converted).max())
+    yield Row("135M bf16, the largest difference of a logit from its safetensors source", "", [difference], Target(0))
+
+
 def log_softmax(logits: Any) -> Any:
     shifted = logits.astype("f8") - logits.max(axis=1, keepdims=True)
     return shifted - numpy.log(numpy.exp(shifted).sum(axis=1, keepdims=True))
@@ -125,6 +132,7 @@ CASES: dict[str, Callable[[Bench], Rows]] = {
     "gguf/speed/360m": partial(speed, model="360m", recipe="Q8_0", bulk=64),
     "gguf/speed/1.7b": partial(speed, model="1.7b", recipe="Q4_K_M", bulk=32),
     "gguf/speed/bf16": beside_bf16,
+    "gguf/source": same_as_source,
     "gguf/divergence/360m": partial(divergence, model="360m", recipe="Q8_0"),
     "gguf/divergence/1.7b": partial(divergence, model="1.7b", recipe="Q4_K_M"),
     "gguf/accuracy": accuracy,

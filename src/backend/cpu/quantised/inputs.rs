@@ -17,10 +17,11 @@ const GRAIN: usize = 4;
 pub struct Strip {
     pub quads: [u32; STRIP / QUAD],
     pub scale: f32,
-    /// `-scale · Σ codes`, which a group's minimum multiplies.
+    /// `−scale · Σ codes`, which a group's minimum multiplies.
     pub negated_total: f32,
-    /// `Σ codes` for each half, which a format's zero multiplies.
-    pub sums: [i32; 2],
+    /// `−Σ codes`, which a format's zero multiplies, and the same for each half.
+    pub negated_sum: i32,
+    pub negated_halves: [i32; 2],
 }
 
 /// One row's share of a chunk.
@@ -66,7 +67,7 @@ impl Inputs {
                             // SAFETY: each row is claimed once.
                             let strips = unsafe { &mut places.part(chunk * rows + row..chunk * rows + row + 1)[0] };
                             for (strip, values) in strips.iter_mut().zip(values.as_chunks().0) {
-                                *strip = round_strip(values);
+                                *strip = round_strip(simd, values);
                             }
                         }
                     }
@@ -88,20 +89,32 @@ impl Drop for Inputs {
 }
 
 #[inline(always)]
-fn round_strip(values: &[bf16; STRIP]) -> Strip {
+fn round_strip<S: Simd>(simd: S, values: &[bf16; STRIP]) -> Strip {
     // Adding this rounds to a whole number, and leaves it in the lowest bits.
     const ROUNDER: f32 = (3 << 22) as f32;
     // As bits, a NaN is the largest of all, so it reaches the scale and from there every sum.
     let largest =
         to_f32(bf16::from_bits(values.iter().fold(0, |largest, value| largest.max(value.to_bits() & 0x7fff))));
     let (scale, inverse) = (largest / 127.0, if largest > 1e-30 { 127.0 / largest } else { 0.0 });
-    let mut codes = [0; STRIP];
-    for (code, &value) in codes.iter_mut().zip(values) {
-        *code = (to_f32(value) * inverse + ROUNDER).to_bits() as i8;
+    let (mut codes, mut negated) = ([0; STRIP], [0.0; STRIP]);
+    for ((code, negated), &value) in codes.iter_mut().zip(&mut negated).zip(values) {
+        let rounded = to_f32(value) * inverse + ROUNDER;
+        (*code, *negated) = (rounded.to_bits() as u8, ROUNDER - rounded);
     }
-    let mut sums = [0; 2];
-    for (sum, half) in sums.iter_mut().zip(codes.as_chunks::<{ STRIP / 2 }>().0) {
-        *sum = half.iter().map(|&code| i32::from(code)).sum();
+    let mut halves = [0.0; 2];
+    for (sum, half) in halves.iter_mut().zip(negated.as_chunks::<{ STRIP / 2 }>().0) {
+        let mut lanes = simd.load(half);
+        for vector in half.chunks_exact(S::LANES).skip(1) {
+            lanes = simd.add(lanes, simd.load(vector));
+        }
+        *sum = simd.sum_lanes(lanes);
     }
-    Strip { quads: bytemuck::cast(codes), scale, negated_total: -scale * (sums[0] + sums[1]) as f32, sums }
+    let (sum, whole) = (halves[0] + halves[1], |sum: f32| (sum + ROUNDER).to_bits() as i16 as i32);
+    Strip {
+        quads: bytemuck::cast(codes),
+        scale,
+        negated_total: scale * sum,
+        negated_sum: whole(sum),
+        negated_halves: halves.map(whole),
+    }
 }

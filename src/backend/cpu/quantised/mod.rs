@@ -1,7 +1,7 @@
 //! Products with quantised weights, in 8-bit integers.
 //!
-//! Weights stay at their size in the file. A product rounds its inputs to int8, and then for each chunk of a panel
-//! unpacks the codes to bytes in the first-level cache, where one kernel multiplies them whatever type they came from.
+//! Weights stay at their size in the file. A product rounds its inputs to int8, and one kernel multiplies them by the
+//! codes of any type, which it unpacks to bytes in registers.
 
 mod inputs;
 mod packed;

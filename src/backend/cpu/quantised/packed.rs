@@ -15,7 +15,7 @@ use half::f16;
 use super::{CHUNK, QUAD, STRIP};
 use crate::backend::cpu::simd::{Portable, Simd};
 use crate::backend::cpu::weight::PANEL;
-use crate::backend::{Block, Dtype};
+use crate::backend::{Block, Dtype, Format};
 
 /// A quad for each output of a panel.
 pub type Line = [u32; PANEL];
@@ -33,40 +33,42 @@ pub struct Packed<'w> {
     pub bytes: &'w [u8],
 }
 
-/// Room to unpack a chunk in. Weight = `scales[group] · (code − zero) − mins[group]`.
+/// Of a chunk's groups, in f32: `weight = scales[group] · (code − zero) − mins[group]`.
 #[repr(align(64))]
-pub struct Room {
-    codes: [Line; CHUNK / QUAD],
-    scales: [[f32; PANEL]; 16],
-    mins: [[f32; PANEL]; 8],
+pub struct Scales {
+    pub scales: [[f32; PANEL]; 16],
+    /// Left as they were by a format that has none.
+    pub mins: [[f32; PANEL]; 8],
 }
 
-/// A chunk with a byte for each code, and an f32 for each scale.
+/// A chunk, ready to multiply.
 #[derive(Clone, Copy)]
-pub struct Unpacked<'a> {
+pub struct Chunk<'a> {
+    /// Still squeezed: see [`code_quads`].
     pub codes: &'a [Line],
-    pub scales: &'a [[f32; PANEL]; 16],
-    pub mins: Option<&'a [[f32; PANEL]; 8]>,
+    pub scales: &'a Scales,
 }
 
-impl Room {
+impl Scales {
     pub const fn new() -> Self {
-        Self { codes: [[0; PANEL]; CHUNK / QUAD], scales: [[0.0; PANEL]; 16], mins: [[0.0; PANEL]; 8] }
+        Self { scales: [[0.0; PANEL]; 16], mins: [[0.0; PANEL]; 8] }
     }
 }
 
-/// Calls `body` with the type as a constant, so that its shifts and masks are too.
-#[inline(always)]
-fn specialised<T>(dtype: Dtype, body: impl FnOnce(Dtype) -> T) -> T {
-    match dtype {
-        Dtype::Q8_0 => body(Dtype::Q8_0),
-        Dtype::Q4_0 => body(Dtype::Q4_0),
-        Dtype::Q5_0 => body(Dtype::Q5_0),
-        Dtype::Q4K => body(Dtype::Q4K),
-        Dtype::Q5K => body(Dtype::Q5K),
-        Dtype::Q6K => body(Dtype::Q6K),
-        Dtype::Bf16 | Dtype::F16 | Dtype::F32 => unreachable!("only a quantised type is packed here"),
-    }
+/// Runs `body` on the instruction set, with the type as a constant so that its shifts and masks are too.
+fn specialised<S: Simd>(simd: S, dtype: Dtype, body: impl FnOnce(Dtype)) {
+    simd.enter(
+        #[inline(always)]
+        || match dtype {
+            Dtype::Q8_0 => body(Dtype::Q8_0),
+            Dtype::Q4_0 => body(Dtype::Q4_0),
+            Dtype::Q5_0 => body(Dtype::Q5_0),
+            Dtype::Q4K => body(Dtype::Q4K),
+            Dtype::Q5K => body(Dtype::Q5K),
+            Dtype::Q6K => body(Dtype::Q6K),
+            Dtype::Bf16 | Dtype::F16 | Dtype::F32 => unreachable!("only a quantised type is packed here"),
+        },
+    );
 }
 
 /// The bits in a group's scale, which a block of one group does not have.
@@ -88,21 +90,17 @@ fn parts(dtype: Dtype, inputs: usize) -> (usize, usize) {
 
 /// Fills a panel from up to [`PANEL`] rows as a file holds them.
 pub fn pack<S: Simd>(simd: S, dtype: Dtype, inputs: usize, panel: &mut [u8], rows: &[u8]) {
-    simd.enter(
+    specialised(
+        simd,
+        dtype,
         #[inline(always)]
-        || {
-            specialised(
-                dtype,
-                #[inline(always)]
-                |dtype| {
-                    for (lane, row) in rows.chunks_exact(dtype.bytes(inputs)).enumerate() {
-                        let chunks = panel.chunks_mut(dtype.bytes(CHUNK * PANEL));
-                        for (chunk, blocks) in chunks.zip(row.chunks(dtype.bytes(CHUNK))) {
-                            pack_lane(dtype, chunk, lane, blocks);
-                        }
-                    }
-                },
-            )
+        |dtype| {
+            for (lane, row) in rows.chunks_exact(dtype.bytes(inputs)).enumerate() {
+                let chunks = panel.chunks_mut(dtype.bytes(CHUNK * PANEL));
+                for (chunk, blocks) in chunks.zip(row.chunks(dtype.bytes(CHUNK))) {
+                    pack_lane(dtype, chunk, lane, blocks);
+                }
+            }
         },
     );
 }
@@ -165,57 +163,50 @@ fn spread<S: Simd, const N: usize>(simd: S, lines: &[Line], column: usize, index
     simd.or(nibbles, simd.and(moved, simd.splat_word(((1 << bits) - 16) * BYTES)))
 }
 
+/// Quad `index` of a strip's `lines`, with a byte for each code.
+#[inline(always)]
+pub fn code_quads<S: Simd>(simd: S, lines: &[Line], column: usize, index: usize, bits: usize) -> S::Words {
+    spread::<S, STRIP_QUADS>(simd, lines, column, index, bits)
+}
+
 impl<'w> Packed<'w> {
     pub(super) fn chunks(self) -> impl Iterator<Item = Packed<'w>> {
         let chunks = self.bytes.chunks(self.dtype.bytes(CHUNK * PANEL)).enumerate();
         chunks.map(move |(index, bytes)| Self { inputs: CHUNK.min(self.inputs - index * CHUNK), bytes, ..self })
     }
 
-    /// Unpacks a chunk, and calls `between` for each strip. Codes that are already bytes stay where they are.
-    #[inline(always)]
-    pub(super) fn unpack<S: Simd>(self, simd: S, room: &'w mut Room, mut between: impl FnMut()) -> Unpacked<'w> {
+    /// Works out a chunk's scales, which all tiles share.
+    pub(super) fn open<S: Simd>(self, simd: S, room: &'w mut Scales) -> Chunk<'w> {
+        let (scale_bytes, group_lines) = parts(self.dtype, self.inputs);
+        let (scales, lines) = self.bytes.split_at(scale_bytes);
+        let (groups, codes) = bytemuck::cast_slice::<u8, Line>(lines).split_at(group_lines);
         specialised(
+            simd,
             self.dtype,
             #[inline(always)]
-            |dtype| {
-                let (format, (scale_bytes, group_lines)) = (dtype.format(), parts(dtype, self.inputs));
-                let (scales, lines) = self.bytes.split_at(scale_bytes);
-                let (groups, codes) = bytemuck::cast_slice::<u8, Line>(lines).split_at(group_lines);
-                unpack_scales(simd, dtype, bytemuck::cast_slice(scales), groups, room);
-                for (lines, quads) in codes.chunks_exact(format.bits).zip(room.codes.as_chunks_mut::<STRIP_QUADS>().0) {
-                    between();
-                    for vector in 0..if format.bits < 8 { PANEL / S::LANES } else { 0 } {
-                        for (index, quads) in quads.iter_mut().enumerate() {
-                            let spread = spread::<S, STRIP_QUADS>(simd, lines, vector * S::LANES, index, format.bits);
-                            simd.store_words(&mut quads[vector * S::LANES..], spread);
-                        }
-                    }
-                }
-                Unpacked {
-                    codes: if format.bits < 8 { &room.codes[..self.inputs / QUAD] } else { codes },
-                    scales: &room.scales,
-                    mins: format.has_mins.then_some(&room.mins),
-                }
-            },
-        )
+            |dtype| unpack_scales(simd, dtype, bytemuck::cast_slice(scales), groups, room),
+        );
+        Chunk { codes, scales: room }
     }
 
     /// The weights of one of a panel's outputs.
     pub fn read_row(self, lane: usize, to: &mut [f32]) {
-        let (format, mut room) = (self.dtype.format(), Room::new());
+        let (Format { bits, zero, group, has_mins }, mut room) = (self.dtype.format(), Scales::new());
+        let (column, place) = (lane - lane % Portable::LANES, lane % Portable::LANES);
         for (chunk, to) in self.chunks().zip(to.chunks_mut(CHUNK)) {
-            let Unpacked { codes, scales, mins } = chunk.unpack(Portable, &mut room, || ());
-            for (index, (to, quads)) in to.as_chunks_mut::<QUAD>().0.iter_mut().zip(codes).enumerate() {
-                let group = index * QUAD / format.group;
-                let (scale, min) = (scales[group][lane], mins.map_or(0.0, |mins| mins[group][lane]));
-                *to = quads[lane].to_le_bytes().map(|code| scale * (f32::from(code) - f32::from(format.zero)) - min);
+            let Chunk { codes, scales: Scales { scales, mins } } = chunk.open(Portable, &mut room);
+            for (index, to) in to.as_chunks_mut::<QUAD>().0.iter_mut().enumerate() {
+                let (strip, group) = (&codes[index / STRIP_QUADS * bits..], index * QUAD / group);
+                let (scale, min) = (scales[group][lane], if has_mins { mins[group][lane] } else { 0.0 });
+                let quad = code_quads(Portable, strip, column, index % STRIP_QUADS, bits)[place];
+                *to = quad.to_le_bytes().map(|code| scale * (f32::from(code) - f32::from(zero)) - min);
             }
         }
     }
 }
 
 #[inline(always)]
-fn unpack_scales<S: Simd>(simd: S, dtype: Dtype, scales: &[[f16; PANEL]], groups: &[Line], room: &mut Room) {
+fn unpack_scales<S: Simd>(simd: S, dtype: Dtype, scales: &[[f16; PANEL]], groups: &[Line], room: &mut Scales) {
     for column in (0..PANEL / S::LANES).map(|vector| vector * S::LANES) {
         if group_bits(dtype) == 0 {
             for (to, scales) in room.scales.iter_mut().zip(scales) {

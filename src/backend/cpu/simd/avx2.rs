@@ -34,7 +34,7 @@ impl Simd for Avx2 {
     type Floats = __m256;
     type Input = [f32; 2];
     type Words = __m256i;
-    const WIDE_BIAS: i32 = 128;
+    const WIDE_BIAS: u8 = 128;
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -159,9 +159,9 @@ impl Simd for Avx2 {
     /// `vpmaddubsw` saturates at 16 bits, which two products of a whole byte overflow. So a wide code is centred on
     /// zero, and its sign goes over to the input.
     #[inline(always)]
-    fn dot_quads<const WIDE: bool>(self, codes: __m256i, inputs: __m256i, sums: __m256i) -> __m256i {
+    fn dot_quads(self, codes: __m256i, bits: usize, inputs: __m256i, sums: __m256i) -> __m256i {
         unsafe {
-            let pairs = if WIDE {
+            let pairs = if bits == 8 {
                 let centred = _mm256_xor_si256(codes, _mm256_set1_epi8(i8::MIN));
                 _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(inputs, centred))
             } else {

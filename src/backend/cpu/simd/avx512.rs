@@ -147,7 +147,7 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn dot_quads<const WIDE: bool>(self, codes: __m512i, inputs: __m512i, sums: __m512i) -> __m512i {
+    fn dot_quads(self, codes: __m512i, _bits: usize, inputs: __m512i, sums: __m512i) -> __m512i {
         unsafe { _mm512_dpbusd_epi32(sums, codes, inputs) }
     }
 }

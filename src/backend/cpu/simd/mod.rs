@@ -77,7 +77,7 @@ pub trait Simd: Copy + Send + Sync {
     /// 32-bit lanes, as signed numbers or as four bytes each.
     type Words: Copy;
     /// What [`Simd::dot_quads`] takes off each code of 8 bits.
-    const WIDE_BIAS: i32 = 0;
+    const WIDE_BIAS: u8 = 0;
 
     fn splat_word(self, word: u32) -> Self::Words;
     fn load_words(self, from: &[u32]) -> Self::Words;
@@ -88,9 +88,8 @@ pub trait Simd: Copy + Send + Sync {
     /// Keeps the sign.
     fn shift_right(self, a: Self::Words, bits: usize) -> Self::Words;
     fn to_floats(self, a: Self::Words) -> Self::Floats;
-    /// `sums + codes · inputs` in each lane, for four unsigned codes and four inputs from -127 to 127.
-    /// Unless they are `WIDE`, the codes are below 128.
-    fn dot_quads<const WIDE: bool>(self, codes: Self::Words, inputs: Self::Words, sums: Self::Words) -> Self::Words;
+    /// `sums + codes · inputs` in each lane, for four unsigned codes of `bits` bits and four inputs from -127 to 127.
+    fn dot_quads(self, codes: Self::Words, bits: usize, inputs: Self::Words, sums: Self::Words) -> Self::Words;
 
     /// `2^x` to 4 parts in a million. It is 0 from -127 down, infinite from 128 up, and NaN for NaN.
     #[inline(always)]

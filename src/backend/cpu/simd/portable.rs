@@ -153,7 +153,7 @@ impl Simd for Portable {
 
     /// Each product fits 16 bits, where every processor has a vector multiplication.
     #[inline(always)]
-    fn dot_quads<const WIDE: bool>(self, codes: [u32; 4], inputs: [u32; 4], sums: [u32; 4]) -> [u32; 4] {
+    fn dot_quads(self, codes: [u32; 4], _bits: usize, inputs: [u32; 4], sums: [u32; 4]) -> [u32; 4] {
         let (codes, inputs): ([u16; 8], [i16; 8]) = (bytemuck::cast(codes), bytemuck::cast(inputs));
         let low: [i16; 8] = from_fn(|pair| (codes[pair] & 255) as i16 * (inputs[pair] << 8 >> 8));
         let high: [i16; 8] = from_fn(|pair| (codes[pair] >> 8) as i16 * (inputs[pair] >> 8));

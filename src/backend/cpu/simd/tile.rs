@@ -72,4 +72,15 @@ impl<S: Simd, const R: usize, const V: usize> Tile<S, R, V> {
             }
         }
     }
+
+    /// One term for every sum, with both its factors given by row and vector.
+    #[inline(always)]
+    pub fn add_each(&mut self, factors: impl Fn(usize, usize) -> (S::Floats, S::Floats)) {
+        for r in 0..R {
+            for v in 0..V {
+                let (left, right) = factors(r, v);
+                self.sums[r][v] = self.simd.mul_add(left, right, self.sums[r][v]);
+            }
+        }
+    }
 }
