@@ -22,6 +22,7 @@ STAGES: dict[str, Callable[[Setting], Json]] = {
     "profile": speed.profile,
     "greedy": speed.greedy,
     "fitted": speed.fitted,
+    "quantised": speed.quantised,
     "cublas": peers.cublas,
     "transformers": peers.static_cache,
     "memcheck": lambda setting: sanitizer.check(setting, "memcheck"),

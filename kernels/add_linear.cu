@@ -5,11 +5,11 @@
 struct AddLinear {
     Shape shape;
     const bf16* activations;  // [lines, depth]
-    const bf16* matrix;       // [columns, depth]
+    Matrix matrix;            // [columns, depth]
     float* x;                 // [lines, columns]
 
     __device__ const bf16* input(uint32_t line) const { return activations + size_t(line) * shape.depth; }
-    __device__ const bf16* weights(uint32_t column) const { return matrix + size_t(column) * shape.depth; }
+    __device__ WeightRow weights(uint32_t column) const { return matrix.row(column); }
 
     __device__ void finish(uint32_t line, uint32_t column, float8 sums) const {
         float* out = x + size_t(line) * shape.columns + column;

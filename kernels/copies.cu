@@ -2,7 +2,7 @@
 // Requires: lines of a multiple of 16 bytes, which is what a thread moves at once.
 // Bound by: launch latency; each moves a few kilobytes a block.
 #include "batch.cuh"
-#include "common.cuh"
+#include "weights.cuh"
 
 __device__ inline void copy_chunks(uint4* __restrict__ to, const uint4* __restrict__ from, uint32_t chunks) {
     for (uint32_t i = threadIdx.x; i < chunks; i += blockDim.x) to[i] = from[i];
@@ -10,13 +10,12 @@ __device__ inline void copy_chunks(uint4* __restrict__ to, const uint4* __restri
 
 // x[row] = table[token of row]
 // Launch:   grid rows, block 128.
-extern "C" __global__ void __launch_bounds__(128) embed(float* __restrict__ x,           // [rows, width]
-                                                        const bf16* __restrict__ table,  // [vocabulary, width]
+extern "C" __global__ void __launch_bounds__(128) embed(float* __restrict__ x,  // [rows, width]
+                                                        const Matrix table,     // [vocabulary, width]
                                                         const Batch* __restrict__ batch, uint32_t width) {
     if (blockIdx.x >= batch->rows.count) return;
-    const bf16* embedding = table + size_t(batch->rows[blockIdx.x].token) * width;
-    for (uint32_t i = threadIdx.x * 8; i < width; i += blockDim.x * 8)
-        store8(x + size_t(blockIdx.x) * width + i, load8(embedding + i));
+    const auto store = [&](uint32_t k, float8 weights) { store8(x + size_t(blockIdx.x) * width + k, weights); };
+    table.row(batch->rows[blockIdx.x].token).for_each_chunk<bf16>(threadIdx.x * 8, blockDim.x * 8, width, store);
 }
 
 // reads[i] = rows[row of read i]

@@ -8,7 +8,7 @@ struct HeadScores {
     Shape shape;
     const Batch* batch;
     const bf16* normed;  // [reads, depth]
-    const bf16* head;    // [vocabulary, depth]
+    Matrix head;         // [vocabulary, depth]
     float* scores;       // [lines, columns]
     uint32_t vocabulary;
 
@@ -16,9 +16,7 @@ struct HeadScores {
         return normed + size_t(batch->whole_head[line].read) * shape.depth;
     }
 
-    __device__ const bf16* weights(uint32_t column) const {
-        return head + size_t(min(column, vocabulary - 1)) * shape.depth;
-    }
+    __device__ WeightRow weights(uint32_t column) const { return head.row(min(column, vocabulary - 1)); }
 
     __device__ void finish(uint32_t line, uint32_t column, float8 sums) const {
         store8(scores + size_t(line) * shape.columns + column, sums);

@@ -5,6 +5,7 @@
 // Requires: a zeroed Tally for each read, which is zero again afterwards; no bit set past the vocabulary.
 #include "batch.cuh"
 #include "candidate.cuh"
+#include "weights.cuh"
 
 namespace argmax {
 
@@ -64,23 +65,22 @@ struct Search {
     }
 };
 
-// A head whose rows are of type T.
+// A head whose inputs are of type T, as its rows are unless they are quantised.
 template <class T>
 struct Head {
-    const T* matrix;    // [vocabulary, depth]
+    Matrix matrix;      // [vocabulary, depth]
     const float* bias;  // [vocabulary], or null
     const T* inputs;    // [reads, depth]
     uint32_t depth;     // a multiple of 8
 
     // The whole warp must call.
     __device__ float score(uint32_t id, uint32_t read) const {
-        const T *row = matrix + size_t(id) * depth, *input = inputs + size_t(read) * depth;
+        const T* input = inputs + size_t(read) * depth;
         float sum = 0;
-#pragma unroll 4
-        for (uint32_t k = lane_index() * 8; k < depth; k += WARP * 8) {
-            const float8 w = load8(row + k), x = load8(input + k);
+        matrix.row(id).template for_each_chunk<T>(lane_index() * 8, WARP * 8, depth, [&](uint32_t k, float8 w) {
+            const float8 x = load8(input + k);
             sum += dot(w.low, x.low) + dot(w.high, x.high);
-        }
+        });
         return sum_across(sum) + (bias ? bias[id] : 0.0f);
     }
 };
@@ -109,7 +109,8 @@ __device__ void pick_allowed_rows(const Job& job, const Head<T>& head) {
 }  // namespace argmax
 
 // Fused: reads the mask, scores only the rows of the head that it allows, and picks.
-// Bound by: latency for a sparse mask; else memory bandwidth: time >= 2 * allowed * depth / bandwidth, for each choice.
+// Bound by: latency for a sparse mask; else memory bandwidth: time >= the allowed rows' bytes / bandwidth, for each
+// choice.
 extern "C" __global__ void __launch_bounds__(256)
     pick_allowed_rows(const argmax::Job job, const argmax::Head<bf16> head) {
     argmax::pick_allowed_rows(job, head);

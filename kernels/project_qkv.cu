@@ -20,11 +20,11 @@ __device__ void store_halves(T* to, uint32_t half, float8 x) {
 }
 
 struct Projection {
-    const bf16* matrix;  // [outputs, depth]
-    const float* bias;   // [outputs], or null
-    const float* rope;   // [positions, head size]; null for values, and where norm_heads must come first
-    float* by_row;       // [rows, outputs]: the queries, and keys that wait for norm_heads; else null
-    f16* by_slot;        // [slots, outputs]: the cache; null for queries
+    Matrix matrix;      // [outputs, depth]
+    const float* bias;  // [outputs], or null
+    const float* rope;  // [positions, head size]; null for values, and where norm_heads must come first
+    float* by_row;      // [rows, outputs]: the queries, and keys that wait for norm_heads; else null
+    f16* by_slot;       // [slots, outputs]: the cache; null for queries
 };
 
 struct ProjectQkv {
@@ -53,9 +53,7 @@ struct ProjectQkv {
 
     __device__ const bf16* input(uint32_t line) const { return normed + size_t(line) * shape.depth; }
 
-    __device__ const bf16* weights(uint32_t column) const {
-        return projection_of(column).matrix + size_t(output_of(column)) * shape.depth;
-    }
+    __device__ WeightRow weights(uint32_t column) const { return projection_of(column).matrix.row(output_of(column)); }
 
     __device__ void finish(uint32_t line, uint32_t column, float8 sums) const {
         const Projection projection = projection_of(column);

@@ -7,14 +7,15 @@ __device__ inline float silu(float x) { return __fdividef(x, 1.0f + __expf(-x));
 struct Swiglu {
     Shape shape;
     const bf16* normed;  // [lines, depth]
-    const bf16* gate;    // [columns / 2, depth]
-    const bf16* up;      // [columns / 2, depth]
+    Matrix gate;         // [columns / 2, depth]
+    Matrix up;           // [columns / 2, depth]
     bf16* gated;         // [lines, columns / 2]
 
     __device__ const bf16* input(uint32_t line) const { return normed + size_t(line) * shape.depth; }
 
-    __device__ const bf16* weights(uint32_t column) const {
-        return (column % 8 < 4 ? gate : up) + size_t(column / 8 * 4 + column % 4) * shape.depth;
+    __device__ WeightRow weights(uint32_t column) const {
+        const uint32_t row = column / 8 * 4 + column % 4;
+        return column % 8 < 4 ? gate.row(row) : up.row(row);
     }
 
     __device__ void finish(uint32_t line, uint32_t column, float8 sums) const {

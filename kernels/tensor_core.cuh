@@ -56,10 +56,16 @@ struct alignas(128) SharedTile {
     static constexpr uint32_t ROW_CHUNKS = COLUMNS / CHUNK;
     uint4 chunks[ROWS * ROW_CHUNKS];
 
-    __device__ uint32_t address(uint32_t row, uint32_t chunk) const {
+    static __device__ uint32_t index(uint32_t row, uint32_t chunk) {
         const uint32_t swizzle = ROW_CHUNKS == 4 ? row / 2 % 4 : row % 8;
-        return uint32_t(__cvta_generic_to_shared(chunks)) + (row * ROW_CHUNKS + (chunk ^ swizzle)) * sizeof(uint4);
+        return row * ROW_CHUNKS + (chunk ^ swizzle);
     }
+
+    __device__ uint32_t address(uint32_t row, uint32_t chunk) const {
+        return uint32_t(__cvta_generic_to_shared(chunks)) + index(row, chunk) * sizeof(uint4);
+    }
+
+    __device__ void store(uint32_t row, uint32_t chunk, uint4 numbers) { chunks[index(row, chunk)] = numbers; }
 
     // Starts to copy a chunk from global memory, or to fill it with zeros. `from` is a valid address either way.
     __device__ void copy_async(uint32_t row, uint32_t chunk, const void* from, bool wanted = true) {

@@ -53,7 +53,8 @@ def logits(setting: Setting) -> Json:
 
 
 def answers(setting: Setting) -> Json:
-    given = setting.classify(setting.size.compared_tickets, "--decode", "greedy", *setting.task_options).answers()
+    options = ["--decode", "greedy", *setting.task_options]
+    given = setting.classify(setting.model, setting.size.compared_tickets, *options).answers()
     # Each of the two logits at a fork may be off.
     return judge(setting, given, tie=2 * TOLERANCE)
 

@@ -19,6 +19,14 @@ QWEN_0_5B = {
     "num_key_value_heads": 2,
     "vocab_size": 151936,
 }
+QWEN_7B = {
+    "num_hidden_layers": 28,
+    "hidden_size": 3584,
+    "intermediate_size": 18944,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+    "vocab_size": 152064,
+}
 # Its head has a row for each of the tokenizer's tokens.
 SMALL = {
     "num_hidden_layers": 2,
@@ -27,6 +35,8 @@ SMALL = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
 }
+# K types need widths that are multiples of 256.
+SMALL_FOR_K_TYPES = {**SMALL, "hidden_size": 256, "intermediate_size": 256}
 
 
 def write(folder: Path, settings: dict[str, int], tokenizer: Path) -> Path:

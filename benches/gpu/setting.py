@@ -17,7 +17,7 @@ from typing import Any
 import torch
 import transformers
 
-from . import checkpoint
+from . import checkpoint, gguf_file
 from .task import LABELS, PROMPT, SCHEMA, Task
 
 Json = dict[str, Any]
@@ -35,6 +35,7 @@ class Skipped(Exception):
 @dataclass(frozen=True)
 class Size:
     shape: dict[str, int]
+    quantised_shape: dict[str, int]
     compared_tickets: int
     # Tickets that are timed one at a time, and in bulk.
     alone: int
@@ -46,8 +47,8 @@ class Size:
     product_rows: tuple[int, ...]
 
 
-FULL = Size(checkpoint.QWEN_0_5B, 32, 200, 8192, 16, 512, (128, 512), (1, 8, 40, 64, 2048))
-TINY = Size(checkpoint.SMALL, 8, 32, 128, 1, 1, (4, 16), (1, 8, 40, 64, 512))
+FULL = Size(checkpoint.QWEN_0_5B, checkpoint.QWEN_7B, 32, 200, 8192, 16, 512, (128, 512), (1, 8, 40, 64, 2048))
+TINY = Size(checkpoint.SMALL, checkpoint.SMALL_FOR_K_TYPES, 8, 32, 128, 1, 1, (4, 16), (1, 8, 40, 64, 512))
 
 
 @dataclass
@@ -105,9 +106,18 @@ class Setting:
     def small_model(self) -> Path:
         return self.write_model("small-model", checkpoint.SMALL)
 
+    @cached_property
+    def quantised_model(self) -> Path:
+        settings = self.with_tokens(self.size.quantised_shape)
+        # Spare rows keep the file's tensors aligned.
+        settings["vocab_size"] += -settings["vocab_size"] % 16
+        return gguf_file.write(self.folder / "quantised.gguf", settings, self.tokenizer)
+
     def write_model(self, name: str, shape: dict[str, int]) -> Path:
-        settings = {"vocab_size": self.task.tokenizer.get_vocab_size(), "eos_token_id": self.task.stop, **shape}
-        return checkpoint.write(self.folder / name, settings, self.tokenizer)
+        return checkpoint.write(self.folder / name, self.with_tokens(shape), self.tokenizer)
+
+    def with_tokens(self, shape: dict[str, int]) -> dict[str, int]:
+        return {"vocab_size": self.task.tokenizer.get_vocab_size(), "eos_token_id": self.task.stop, **shape}
 
     def tickets_file(self, count: int) -> Path:
         """Their labels, which only `fit` reads, stride through the 48 answers, so that a few vary in every field."""
@@ -161,8 +171,8 @@ class Setting:
             lines = [line.decode(errors="replace") for line, _ in stamped]
             return Output(status, lines, [at for _, at in stamped], stderr.read())
 
-    def classify(self, tickets: int, *options: str | Path) -> Output:
-        output = self.trieage("classify", self.tickets_file(tickets), "--model", self.model, *options).succeeded()
+    def classify(self, model: Path, tickets: int, *options: str | Path) -> Output:
+        output = self.trieage("classify", self.tickets_file(tickets), "--model", model, *options).succeeded()
         if len(output.lines) != tickets:
             raise RuntimeError(f"classify gave {len(output.lines)} results for {tickets} tickets")
         return output

@@ -13,7 +13,7 @@ Stages = dict[str, Json]
 class Measure(NamedTuple):
     name: str
     # For each of CARDS.
-    targets: tuple[float, float]
+    targets: tuple[float, float | None]
     is_ceiling: bool
     # Raises KeyError where a stage failed or its device keeps no time.
     read: Callable[[Stages], float]
@@ -35,6 +35,7 @@ def over_cublas(stages: Stages, wanted: Callable[[int], bool]) -> float:
 MEASURES = [
     Measure("one ticket, greedy (ms)", (5, 3), True, lambda s: s["greedy"]["alone_ms"]),
     Measure("one ticket, fitted (ms)", (2.5, 1.3), True, lambda s: s["fitted"]["alone_ms"]),
+    Measure("one ticket, 7B at Q4_K_M (ms)", (50, None), True, lambda s: s["quantised"]["alone_ms"]),
     Measure("bulk, greedy (tickets/s)", (1500, 6000), False, lambda s: s["greedy"]["bulk_tickets_per_s"]),
     Measure("one unmasked step (ms)", (1.5, 0.9), True, lambda s: s["profile"]["step"]["unmasked"]["p50_us"] / 1e3),
     Measure("fused step over unmasked", (0.80, 0.92), True, lambda s: s["profile"]["fused_over_unmasked"]),

@@ -62,6 +62,9 @@ impl Device {
 
     /// What a tensor takes there, in the type that it is held in.
     pub fn weight_bytes(&self, dtype: Dtype, rows: usize, columns: usize) -> usize {
-        dtype.bytes(rows * columns)
+        match self {
+            Self::Cpu(_) => dtype.bytes(rows * columns),
+            Self::Cuda(_) => cuda::weight_bytes(dtype, rows, columns),
+        }
     }
 }

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::kernels::parameters;
 use super::memory::Memory;
 use super::operations::Head;
+use super::packing::Matrix;
 use super::{Buffer, Cuda, Staged};
 use crate::backend::{Extent, FittedOps, FittedWeights, LineShape, Op, SHARED_BLOCKS};
 
@@ -88,8 +89,9 @@ impl FittedOps for Cuda {
     ) -> Result<()> {
         if batch.lines(similarities, Extent::Reads)?.padded > 0 {
             ensure!(batch.padded.whole_head_reads == 0, "a fitted head is read only by its allowed rows");
+            let matrix = head.matrix.address_as_vector(batch.padded.mask_width * similarities.width)?;
             let rows = Head {
-                matrix: head.matrix.address_as_vector(batch.padded.mask_width * similarities.width)?,
+                matrix: Matrix::plain::<f32>(matrix, similarities.width),
                 bias: head.bias.address_as_vector(batch.padded.mask_width)?,
                 inputs: similarities.address(),
                 depth: similarities.width as u32,

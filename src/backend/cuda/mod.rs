@@ -5,6 +5,7 @@ mod fitted;
 mod kernels;
 mod memory;
 mod operations;
+mod packing;
 mod pass;
 mod picks;
 mod product;
@@ -29,6 +30,7 @@ use staged::Staged;
 use storage::{Buffer, Cache, Weight};
 
 pub use device::card_is_present;
+pub use packing::weight_bytes;
 pub use product::Tile;
 
 /// The compiler and targets of the kernels in this build, if it has any.

@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use super::device::Device;
 use super::kernels::parameters;
 use super::memory::{Address, Memory, NULL};
+use super::packing::Matrix;
 use super::product::COLUMN_GROUP;
 use super::storage::CHUNK_BYTES;
 use super::{Buffer, Cache, Cuda, Staged, Weight};
@@ -76,7 +77,7 @@ parameters! {
         group: u32,
     }
     struct Argmax { batch: Address, tallies: Address, results: Address, words: u32 }
-    pub(super) struct Head { matrix: Address, bias: Address, inputs: Address, depth: u32 }
+    pub(super) struct Head { matrix: Matrix, bias: Address, inputs: Address, depth: u32 }
 }
 
 impl Cuda {
@@ -91,7 +92,7 @@ impl Cuda {
         table.check_shape(table.rows, x.width)?;
         let (grid, width) = ([batch.lines(x, Extent::Rows)?.padded, 1, 1], x.width as u32);
         // SAFETY: the width and lines were just checked. That its tokens exist is the batch's promise.
-        unsafe { self.kernels.launch("embed", grid, &[&x.address(), &table.address(), &batch.address(), &width]) }
+        unsafe { self.kernels.launch("embed", grid, &[&x.address(), &table.matrix, &batch.address(), &width]) }
     }
 
     pub(super) fn launch_rms_norm(
@@ -159,8 +160,8 @@ impl Cuda {
         head.check_shape(batch.padded.mask_width, normed.width)?;
         let limit = batch.limits.vocabulary;
         ensure!(head.rows <= limit, "the head has {} rows, but their limit is {limit}", head.rows);
-        let rows = Head { matrix: head.address(), bias: NULL, inputs: normed.address(), depth: normed.width as u32 };
-        // SAFETY: the head was just checked against the masks and `normed`, and both are bf16.
+        let rows = Head { matrix: head.matrix, bias: NULL, inputs: normed.address(), depth: normed.width as u32 };
+        // SAFETY: the head was just checked against the masks and `normed`, which is bf16.
         unsafe { self.launch_pick_allowed_rows("pick_allowed_rows", &rows, batch) }?;
 
         let stride = self.launch_head_scores(&batch.scratch.head_scores, normed, head, batch)? as u32;

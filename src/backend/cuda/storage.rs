@@ -1,34 +1,39 @@
-//! Weights, activations and the cache: device memory with a shape. All are row-major.
+//! Weights, activations and the cache: device memory with a shape. All but quantised weights are row-major.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use bytemuck::cast_slice;
 use half::{bf16, f16};
 
 use super::device::Device;
 use super::memory::{Address, Memory};
+use super::packing::{Layout, Matrix};
 use crate::backend::{CacheShape, Element, Extent, HEAD_SIZES, Limits, PAGE_SLOTS, Tensor, WIDTH_MULTIPLE};
 
-/// A matrix `[outputs, inputs]`.
+/// A matrix `[outputs, inputs]`. A quantised one stays so, and any other becomes bf16.
 pub struct Weight {
-    values: Memory<bf16>,
+    _bytes: Memory<u8>,
+    pub(super) matrix: Matrix,
     pub(super) rows: usize,
     columns: usize,
 }
 
 impl Weight {
     pub(super) fn new(device: &Arc<Device>, tensor: &Tensor) -> Result<Self> {
-        let (rows, columns, values) = (tensor.rows, tensor.columns, tensor.to_bf16());
-        ensure!(values.len() == rows * columns, "a [{rows}, {columns}] matrix has {} values", values.len());
-        ensure!(
-            columns.is_multiple_of(WIDTH_MULTIPLE),
-            "a matrix is {columns} wide, not a multiple of {WIDTH_MULTIPLE}"
-        );
-        Ok(Self { values: Memory::from_slice(device, &values)?, rows, columns })
-    }
-
-    pub(super) fn address(&self) -> Address {
-        self.values.address()
+        let &Tensor { dtype, rows, columns, bytes } = tensor;
+        let multiple = WIDTH_MULTIPLE.max(dtype.block_weights());
+        ensure!(columns.is_multiple_of(multiple), "a {dtype} matrix is {columns} wide, not a multiple of {multiple}");
+        ensure!(bytes.len() == dtype.bytes(rows * columns), "a [{rows}, {columns}] matrix has {} bytes", bytes.len());
+        let (matrix, bytes) = if dtype.is_quantised() {
+            let layout = Layout::new(dtype, columns);
+            let bytes = Memory::from_slice(device, cast_slice(&layout.pack(tensor)))?;
+            (layout.matrix_at(bytes.address()), bytes)
+        } else {
+            let bytes = Memory::from_slice(device, cast_slice(&tensor.to_bf16()))?;
+            (Matrix::plain::<bf16>(bytes.address(), columns), bytes)
+        };
+        Ok(Self { _bytes: bytes, matrix, rows, columns })
     }
 
     pub(super) fn check_shape(&self, rows: usize, columns: usize) -> Result<()> {

@@ -6,14 +6,17 @@ use half::bf16;
 use super::{Check, open_cpu, root_mean_square, worst};
 use crate::backend::cpu::Isa;
 use crate::backend::{
-    Backend, Batch, Bitmask, CacheShape, Device, Element, Extent, HEAD_SIZES, Heads, Launch, Limits, Norm, PAGE_SLOTS,
-    Pick, Projection, Qkv, Read, Scoring, Tensor,
+    Backend, Batch, Bitmask, CacheShape, Device, Dtype, Element, Extent, HEAD_SIZES, Heads, Launch, Limits, Norm,
+    PAGE_SLOTS, Pick, Projection, Qkv, Read, Scoring, Tensor,
 };
+use crate::model::random_blocks;
 
 /// With the widths below, these reach each form of the matrix product.
 const ROW_COUNTS: [usize; 5] = [1, 8, 40, 300, 1100];
 /// Attention's work grows with the square of the rows.
 const MOST_ATTENTION_ROWS: usize = 300;
+/// Every form unpacks with the same code, so each type is tried in a few of them, and a mix of types in all.
+const MOST_ROWS_OF_EACH_TYPE: usize = 40;
 const INPUTS: usize = 256;
 const OUTPUTS: usize = 896;
 const VOCABULARY: usize = 5003;
@@ -33,15 +36,17 @@ const LIMITS: Limits = Limits {
     vocabulary: VOCABULARY,
 };
 
-/// Each operation's name, and its output at each row count.
-type Outputs = Vec<(String, Vec<Vec<f32>>)>;
+/// An operation's name, and its output at each row count.
+type Output = (String, Vec<Vec<f32>>);
 
 pub fn check_kernels(device: &Device) -> Result<Vec<Check>> {
-    let outputs = |device: &Device| match device {
-        Device::Cpu(cpu) => Probe::new(cpu)?.outputs(),
-        Device::Cuda(cuda) => Probe::new(cuda)?.outputs(),
+    let outputs = |device: &Device, unpacks_first| match device {
+        Device::Cpu(cpu) => Probe::new(cpu, unpacks_first)?.outputs(),
+        Device::Cuda(cuda) => Probe::new(cuda, unpacks_first)?.outputs(),
     };
-    let pairs = outputs(device)?.into_iter().zip(outputs(&open_cpu(Isa::Portable)?)?);
+    // A card rounds quantised weights to bf16, where the CPU would round their inputs to 8 bits.
+    let reference = outputs(&open_cpu(Isa::Portable)?, matches!(device, Device::Cuda(_)))?;
+    let pairs = outputs(device, false)?.into_iter().zip(reference);
     let checks = pairs.map(|((name, got), (_, want))| {
         let error = worst(got.iter().zip(&want).map(|(got, want)| relative_error(got, want)));
         Check { name, error, tolerance: TOLERANCE }
@@ -59,17 +64,19 @@ struct Probe<'a, B: Backend> {
     b: &'a B,
     staged: B::Staged,
     random: fastrand::Rng,
+    /// Whether the back end is given quantised weights as bf16.
+    unpacks_first: bool,
 }
 
 impl<'a, B: Backend> Probe<'a, B> {
-    fn new(b: &'a B) -> Result<Self> {
-        Ok(Self { b, staged: b.staged(&LIMITS)?, random: fastrand::Rng::with_seed(1) })
+    fn new(b: &'a B, unpacks_first: bool) -> Result<Self> {
+        Ok(Self { b, staged: b.staged(&LIMITS)?, random: fastrand::Rng::with_seed(1), unpacks_first })
     }
 
-    fn outputs(mut self) -> Result<Outputs> {
+    fn outputs(mut self) -> Result<Vec<Output>> {
         let b = self.b;
-        let (table, norm) = (self.weight(VOCABULARY, INPUTS)?, self.norm(INPUTS)?);
-        let (gate, up) = (self.weight(OUTPUTS, INPUTS)?, self.weight(OUTPUTS, INPUTS)?);
+        let (table, norm) = (self.weight(Dtype::Bf16, VOCABULARY)?, self.norm(INPUTS)?);
+        let (gate, up) = (self.weight(Dtype::Bf16, OUTPUTS)?, self.weight(Dtype::Bf16, OUTPUTS)?);
         let (x, input) = (self.filled(Extent::Rows, |value| value)?, self.filled(Extent::Rows, bf16::from_f32)?);
         let mut outputs = vec![
             self.each_size("embed", INPUTS, LIMITS.rows, |out, batch| b.embed(out, &table, batch))?,
@@ -78,30 +85,51 @@ impl<'a, B: Backend> Probe<'a, B> {
             self.each_size("swiglu", OUTPUTS, LIMITS.rows, |out, batch| b.swiglu(out, &input, &gate, &up, batch))?,
         ];
         for size in HEAD_SIZES {
-            outputs.push(self.attention(Heads { query: 7, key_value: 1, size }, &input)?);
+            outputs.push(self.attention(&format!("head size {size}"), size, [Dtype::Bf16; 3], &input)?);
         }
         outputs.push(self.pick("masked argmax, fused", Scoring::AllowedRows, &table)?);
         outputs.push(self.pick("masked argmax, whole head", Scoring::WholeHead, &table)?);
+        for dtype in Dtype::QUANTISED {
+            outputs.push(self.quantised(dtype, &input)?);
+        }
+        let (gate, up) = (self.weight(Dtype::Q4K, OUTPUTS)?, self.weight(Dtype::Q5_0, OUTPUTS)?);
+        let swiglu = |out: &mut _, batch: &_| b.swiglu(out, &input, &gate, &up, batch);
+        outputs.push(self.each_size("swiglu, mixed types", OUTPUTS, LIMITS.rows, swiglu)?);
+        outputs.push(self.attention("mixed types", 64, [Dtype::Q5K, Dtype::Q8_0, Dtype::Q6K], &input)?);
         Ok(outputs)
     }
 
+    /// Each way of reading one type's weights.
+    fn quantised(&mut self, dtype: Dtype, input: &B::Buffer<bf16>) -> Result<Output> {
+        let (b, rows) = (self.b, MOST_ROWS_OF_EACH_TYPE);
+        let (table, matrix) = (self.weight(dtype, VOCABULARY)?, self.weight(dtype, OUTPUTS)?);
+        let parts = [
+            self.each_size("embed", INPUTS, rows, |out, batch| b.embed(out, &table, batch))?,
+            self.each_size("add_linear", OUTPUTS, rows, |out, batch| b.add_linear(out, input, &matrix, batch))?,
+            self.pick("fused", Scoring::AllowedRows, &table)?,
+            self.pick("whole head", Scoring::WholeHead, &table)?,
+        ];
+        let name = format!("{dtype} weights in embed, add_linear and the masked argmax");
+        Ok((name, parts.into_iter().flat_map(|(_, outputs)| outputs).collect()))
+    }
+
     /// Queries and the cache are in the back end's own form, so they are judged by what attention makes of them.
-    fn attention(&mut self, heads: Heads, input: &B::Buffer<bf16>) -> Result<(String, Vec<Vec<f32>>)> {
-        let b = self.b;
-        let mut projection = |outputs, normed: bool| -> Result<Projection<B>> {
-            let (weight, bias) = (self.weight(outputs, INPUTS)?, b.vector(&self.values(outputs))?);
+    fn attention(&mut self, case: &str, size: usize, dtypes: [Dtype; 3], input: &B::Buffer<bf16>) -> Result<Output> {
+        let (b, heads) = (self.b, Heads { query: 7, key_value: 1, size });
+        let mut projection = |dtype, outputs, normed: bool| -> Result<Projection<B>> {
+            let (weight, bias) = (self.weight(dtype, outputs)?, b.vector(&self.values(outputs))?);
             Ok(Projection { weight, bias: Some(bias), head_norm: normed.then(|| self.norm(heads.size)).transpose()? })
         };
         // As in the models: Qwen3 has the wider heads, and normalises them.
         let qkv = Qkv {
-            query: projection(heads.query_width(), heads.size == 128)?,
-            key: projection(heads.key_value_width(), heads.size == 128)?,
-            value: projection(heads.key_value_width(), false)?,
+            query: projection(dtypes[0], heads.query_width(), heads.size == 128)?,
+            key: projection(dtypes[1], heads.key_value_width(), heads.size == 128)?,
+            value: projection(dtypes[2], heads.key_value_width(), false)?,
         };
         let rope = b.vector(&self.values(MOST_ATTENTION_ROWS * heads.size))?;
         let mut cache = b.cache(&CacheShape { layers: 1, heads, pages: LIMITS.listed_pages })?;
         let mut queries = b.buffer(&LIMITS, Extent::Rows, heads.query_width())?;
-        let name = format!("project_qkv and attend, head size {}", heads.size);
+        let name = format!("project_qkv and attend, {case}");
         self.each_size(&name, heads.query_width(), MOST_ATTENTION_ROWS, |attended, batch| {
             b.project_qkv(&mut queries, &mut cache, 0, input, &qkv, &rope, batch)?;
             b.attend(attended, &queries, &cache, 0, batch)
@@ -109,7 +137,7 @@ impl<'a, B: Backend> Probe<'a, B> {
     }
 
     /// The output is the allowed scores, then the score of the id that was picked, so that near-ties do no harm.
-    fn pick(&mut self, name: &str, scoring: Scoring, head: &B::Weight) -> Result<(String, Vec<Vec<f32>>)> {
+    fn pick(&mut self, name: &str, scoring: Scoring, head: &B::Weight) -> Result<Output> {
         let (b, normed) = (self.b, self.filled(Extent::Reads, bf16::from_f32)?);
         let allowed = Bitmask::new(VOCABULARY, (0..VOCABULARY as u32).rev().step_by(97));
         let read = Read { row: 0, mask: b.add_mask(&mut self.staged, &allowed)?, scoring, with_scores: true };
@@ -133,7 +161,7 @@ impl<'a, B: Backend> Probe<'a, B> {
         width: usize,
         most_rows: usize,
         mut operation: impl FnMut(&mut B::Buffer<T>, &B::Staged) -> Result<()>,
-    ) -> Result<(String, Vec<Vec<f32>>)> {
+    ) -> Result<Output> {
         let mut buffer = self.b.buffer(&LIMITS, Extent::Rows, width)?;
         let outputs = ROW_COUNTS.into_iter().filter(|&rows| rows <= most_rows).map(|rows| {
             self.b.upload(&mut buffer, &vec![T::zeroed(); rows * width])?;
@@ -148,9 +176,20 @@ impl<'a, B: Backend> Probe<'a, B> {
         (0..count).map(|_| 2.0 * self.random.f32() - 1.0).collect()
     }
 
-    fn weight(&mut self, outputs: usize, inputs: usize) -> Result<B::Weight> {
-        let values: Vec<_> = self.values(outputs * inputs).iter().map(|value| bf16::from_f32(value / 4.0)).collect();
-        self.b.weight(&Tensor::from_bf16(outputs, inputs, &values))
+    fn weight(&mut self, dtype: Dtype, outputs: usize) -> Result<B::Weight> {
+        let count = outputs * INPUTS;
+        let values = if dtype.is_quantised() {
+            // As large as the others.
+            let bytes = random_blocks(dtype, count, 0.25 / 3f32.sqrt(), self.random.u64(..));
+            let tensor = Tensor { dtype, rows: outputs, columns: INPUTS, bytes: &bytes };
+            if !self.unpacks_first {
+                return self.b.weight(&tensor);
+            }
+            tensor.to_bf16().into_owned()
+        } else {
+            self.values(count).iter().map(|value| bf16::from_f32(value / 4.0)).collect()
+        };
+        self.b.weight(&Tensor::from_bf16(outputs, INPUTS, &values))
     }
 
     fn norm(&mut self, width: usize) -> Result<Norm<B>> {

@@ -8,7 +8,7 @@ use crate::backend::cpu::Isa;
 use crate::backend::{Bitmask, Device, DeviceChoice};
 use crate::constraint::answer_text;
 use crate::engine::{Engine, Step, TreeRow};
-use crate::model::{Checkpoint, Config, RandomWeights};
+use crate::model::{Checkpoint, Config, RandomWeights, Recipe};
 use crate::task::Task;
 
 /// For the root mean square of a position's errors, over the spread of its scores. Rounding to bf16 in another order
@@ -18,23 +18,28 @@ const TOLERANCE: f64 = 0.05;
 /// For a task without examples.
 const TICKETS: [&str; 2] = ["My P02 device will not start. This is urgent.", "I was charged twice for my order."];
 
-/// Small models with random weights: one with Qwen2's bias, one with Qwen3's head norms.
+/// Small models with random weights: one with Qwen2's bias, one with Qwen3's head norms, and a quantised one.
 pub fn check_small_models(choice: &DeviceChoice) -> Result<Vec<Check>> {
-    let check = |(kind, [query_heads, key_value_heads, head_size]): (&str, [usize; 3])| {
+    let check = |(kind, [query_heads, key_value_heads, head_size], recipe): (&str, [usize; 3], _)| {
         let config = Config::from_json(&json!({
             "model_type": kind, "num_hidden_layers": 2, "hidden_size": 256, "intermediate_size": 448,
             "num_attention_heads": query_heads, "num_key_value_heads": key_value_heads, "head_dim": head_size,
             "vocab_size": 2003, "max_position_embeddings": 256,
         }))?;
+        let (name, weights) = match recipe {
+            Some(recipe) => (format!("{recipe} {kind}"), RandomWeights::new(1).quantised(recipe, &config)),
+            None => (kind.to_owned(), RandomWeights::new(1)),
+        };
         let tokens: Vec<u32> = (0..100).map(|index| index * 19).collect();
         let scores_on = |device: Device| {
             let any_token = Bitmask::new(config.vocabulary, 0..config.vocabulary as u32);
-            let mut engine = Engine::new(device, &config, &RandomWeights::new(1), &any_token, None)?;
+            let mut engine = Engine::new(device, &config, &weights, &any_token, None)?;
             scores(&mut engine, &tokens[..55], &[tokens[55..85].to_vec(), tokens[85..90].to_vec()], &tokens[90..])
         };
-        Ok(compare(format!("a small {kind} model"), scores_on(choice.open()?)?, scores_on(open_cpu(Isa::Portable)?)?))
+        Ok(compare(format!("a small {name} model"), scores_on(choice.open()?)?, scores_on(open_cpu(Isa::Portable)?)?))
     };
-    [("qwen2", [7, 1, 64]), ("qwen3", [4, 2, 128])].into_iter().map(check).collect()
+    let quantised = ("llama", [4, 2, 64], Some(Recipe::Q4KM));
+    [("qwen2", [7, 1, 64], None), ("qwen3", [4, 2, 128], None), quantised].into_iter().map(check).collect()
 }
 
 /// A few tickets' scores on real weights. A card is compared with the CPU, and the CPU with its portable path.

@@ -11,5 +11,5 @@ mod machine;
 mod ptx;
 mod settings;
 
-pub use log::{Direction, Event, KernelRun, Traffic};
+pub use log::{Direction, Event, KernelRun, Loads, Traffic};
 pub use settings::Settings;

@@ -47,14 +47,23 @@ pub struct KernelRun {
 /// How well a launch's accesses suit the memory system.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
-    /// Loads from global memory, one for each warp that executes one.
-    pub global_loads: usize,
-    /// The 32-byte sectors that they touched. A coalesced load of 16 bytes a lane touches 16.
-    pub global_sectors: usize,
+    /// Loads from global memory, for each size of allocation that they read.
+    pub loads: Vec<Loads>,
     /// Accesses to shared memory, one for each warp that executes one.
     pub shared_accesses: usize,
     /// The extra turns that they took because lanes wanted different words of one bank.
     pub bank_conflicts: usize,
+}
+
+/// Summed over warps. What several lanes ask for in one instruction counts once, as a card fetches it once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Loads {
+    pub allocation_bytes: usize,
+    pub bytes: usize,
+    /// Those of `bytes` that came 16 to a lane.
+    pub wide_bytes: usize,
+    /// The 32-byte sectors that hold them. Coalesced loads use every byte of each.
+    pub sectors: usize,
 }
 
 impl Event {

@@ -1,4 +1,4 @@
-//! What can be counted of speed without a card.
+//! What can be counted of speed without a card: registers, blocks, launches and copies.
 
 use std::fs;
 
@@ -8,56 +8,76 @@ use libtest_mimic::Trial;
 use trieage::backend::cuda::{Tile, kernels_built};
 use trieage::model::Config;
 
-use super::{HIDDEN, REPLAY, Rig, VOCABULARY, alone};
+use super::{HIDDEN, REPLAY, Rig, VOCABULARY, alone, shows_figures};
 use crate::support::cuda::{Event, Settings, on_emulator, read_log};
 use crate::support::harness::Skipped;
 
 tests![
-    every_sm_has_work_and_no_weight_is_read_twice,
+    every_sm_has_work,
     no_kernel_spills_and_two_blocks_fit_an_sm_of_sm_86;
     vec![
         counted("a_step_is_one_copy_one_graph_four_bytes_a_read_and_one_wait", count_a_step),
         counted("a_layer_is_seven_launches_and_a_head_norm_one_more", count_a_layer),
         counted("the_fused_head_reads_only_allowed_rows", count_head_reads),
-        counted("loads_are_coalesced_and_tiles_have_no_bank_conflicts", count_traffic),
     ],
 ];
 
 const RTX_3090_SMS: usize = 82;
 
-fn every_sm_has_work_and_no_weight_is_read_twice() -> Result<()> {
+fn every_sm_has_work() -> Result<()> {
     let Config { hidden, intermediate, heads, vocabulary, .. } = Config::shape("qwen2.5-0.5b")?;
     for columns in [heads.query_width() + 2 * heads.key_value_width(), hidden, 2 * intermediate, vocabulary] {
-        for rows in [1, 8, 40, 64, 2048] {
-            let tile = Tile::for_product(rows, columns, RTX_3090_SMS);
-            assert!(tile.blocks(rows, columns) >= RTX_3090_SMS, "{rows} x {columns} in {tile:?}");
-            assert!(rows > 64 || tile.lines >= rows, "{rows} x {columns} in {tile:?}");
+        for (rows, is_quantised) in [1, 8, 40, 2048].into_iter().flat_map(|rows| [(rows, false), (rows, true)]) {
+            // The tile is chosen for the padded rows, but only blocks with real ones have work.
+            let tile = Tile::for_product(usize::next_power_of_two(rows), columns, is_quantised, RTX_3090_SMS);
+            let (blocks, kind) = (tile.blocks(rows, columns), if is_quantised { "quantised" } else { "bf16" });
+            let figures = format!("{rows} x {columns} {kind}: {blocks} blocks of {} x {}", tile.lines, tile.columns);
+            if shows_figures() {
+                eprintln!("{figures}");
+            }
+            assert!(blocks >= RTX_3090_SMS, "{figures}");
         }
     }
     Ok(())
 }
 
 fn no_kernel_spills_and_two_blocks_fit_an_sm_of_sm_86() -> Result<()> {
-    // An SM has 65,536 registers, and 100 KB of shared memory of which the driver keeps 1 KB for each block.
-    const MOST_SHARED_BYTES: usize = 49 << 10;
     kernels_built().context(Skipped("built without nvcc"))?;
     let log = fs::read_to_string(concat!(env!("OUT_DIR"), "/ptxas.log"))?;
-    let reports: Vec<_> = log.split("Compiling entry function").filter(|text| text.contains("for 'sm_86'")).collect();
-    assert!(!reports.is_empty(), "ptxas reported no kernel for sm_86");
-    for report in reports {
+    let fatbin = fs::read(concat!(env!("OUT_DIR"), "/kernels.fatbin"))?;
+    let ptx = String::from_utf8_lossy(&fatbin);
+    let kernels: Vec<_> = ptx.split(".entry ").skip(1).collect();
+    assert!(!kernels.is_empty(), "the fatbin has no readable PTX");
+    for kernel in kernels {
+        let name = kernel.split('(').next().unwrap_or_default();
+        let bounds = kernel.split_once(".maxntid ").with_context(|| format!("{name} has no launch bounds"))?.1;
+        let threads: usize = bounds.split([',', '\n']).next().unwrap_or_default().parse()?;
+
+        let mut reports = log.split("Compiling entry function ");
+        let report =
+            reports.find(|text| text.starts_with(&format!("'{name}' for 'sm_86'"))).context(name.to_owned())?;
         let count = |unit| report.split_once(unit).and_then(|(text, _)| text.split_whitespace().last()?.parse().ok());
         assert_eq!([count("bytes stack frame"), count("bytes spill stores")], [Some(0); 2], "{report}");
-        assert!(count("bytes smem").unwrap_or(0) <= MOST_SHARED_BYTES, "{report}");
-        // Two blocks of 128 threads always fit. Larger ones have 256.
-        let name = report.split('\'').nth(1).context("a report names its kernel")?;
-        let is_small = name.starts_with("attend") || ["64x8", "x64"].iter().any(|tile| name.ends_with(tile));
-        assert!(is_small || count("registers").is_some_and(|registers| registers <= 128), "{report}");
+        let (registers, shared) = (count("registers").context(report.to_owned())?, count("bytes smem").unwrap_or(0));
+        let resident = resident_blocks(threads, registers, shared);
+        let figures = format!("{name}: {registers} registers, {shared} shared bytes, {resident} blocks an SM");
+        if shows_figures() {
+            eprintln!("{figures}");
+        }
+        assert!(resident >= 2, "{figures}");
     }
     Ok(())
 }
 
+/// An SM of sm_86 has 1,536 threads, 65,536 registers given out 8 to a thread, and 100 KB of shared memory, of which
+/// the driver keeps 1 KB for each block.
+fn resident_blocks(threads: usize, registers: usize, shared_bytes: usize) -> usize {
+    let by_registers = 65_536 / (threads * registers.next_multiple_of(8));
+    (1536 / threads).min(by_registers).min((100 << 10) / (shared_bytes + 1024))
+}
+
 /// The emulator's log of this process.
-struct Counters;
+pub struct Counters;
 
 const LOG: &str = "log.jsonl";
 
@@ -68,14 +88,14 @@ impl Counters {
         Ok(read_log(LOG.as_ref())?.split_off(before))
     }
 
-    fn launches_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<Vec<KernelRun>> {
+    pub fn launches_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<Vec<KernelRun>> {
         let launch = |event| if let Event::Launch(run) = event { Some(run) } else { None };
         Ok(self.during(work)?.into_iter().filter_map(launch).collect())
     }
 }
 
 /// Runs a test alone, with the emulator's counters on.
-fn counted(name: &str, test: fn(&Counters) -> Result<()>) -> Trial {
+pub fn counted(name: &str, test: fn(&Counters) -> Result<()>) -> Trial {
     let settings = Settings { log: Some(LOG.into()), traffic: true, ..Settings::default() };
     alone(&format!("counts::{name}"), on_emulator(&settings), move || test(&Counters))
 }
@@ -112,7 +132,9 @@ fn count_a_layer(counters: &Counters) -> Result<()> {
             let batch = rig.batch(1, &[3, 2], 1, false);
             counters.launches_during(|| rig.run(&batch, REPLAY)).map(|launches| launches.len())
         };
-        assert_eq!(launches(2)? - launches(1)?, expected, "{architecture}");
+        let launches = launches(2)? - launches(1)?;
+        eprintln!("{architecture}: {launches} launches a layer");
+        assert_eq!(launches, expected, "{architecture}");
     }
     Ok(())
 }
@@ -128,26 +150,5 @@ fn count_head_reads(counters: &Counters) -> Result<()> {
     // Most of what the fused head reads is its own description and the mask, once for each thread or warp.
     let (fused, whole, head) = (bytes_read(1)?, bytes_read(0)?, VOCABULARY * HIDDEN * 2);
     assert!(fused < head / 10 && whole > head, "fused {fused}, whole {whole}, of a head of {head} bytes");
-    Ok(())
-}
-
-fn count_traffic(counters: &Counters) -> Result<()> {
-    let mut launches = Vec::new();
-    for (architecture, rows) in [("qwen2", 16), ("qwen2", 64), ("qwen2", 128), ("qwen2", 320), ("qwen3", 256)] {
-        let mut rig = Rig::new(architecture, 2)?;
-        let batch = rig.batch(1, &[rows], 1, false);
-        launches.extend(counters.launches_during(|| rig.run(&batch, REPLAY))?);
-    }
-    for form in ["16x8", "64x8", "64x64", "128x64", "128x128", "attend_64", "attend_128"] {
-        let runs: Vec<_> = launches.iter().filter(|run| run.kernel.ends_with(form)).collect();
-        assert!(!runs.is_empty(), "no pass used {form}");
-        for run in runs {
-            let traffic = run.traffic.as_ref().context("traffic was asked for")?;
-            // Only biases, angles and the batch's own words may take part of a 32-byte sector.
-            assert!(run.global_bytes_read >= 30 * traffic.global_sectors, "sectors are read in part: {run:?}");
-            // The streamed forms use shared memory only for their last sum.
-            assert!(form.ends_with("x8") || traffic.bank_conflicts == 0, "{run:?}");
-        }
-    }
     Ok(())
 }

@@ -2,9 +2,11 @@
 
 mod counts;
 mod failures;
+mod traffic;
 
 use std::env;
 use std::ffi::OsString;
+use std::io::{Write, stderr};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,6 +27,7 @@ tests![
     a_pass_that_fails_while_recording_leaves_the_device_usable,
     scores_too_many_for_one_copy_all_come_back;
     counts::trials(),
+    traffic::trials(),
     failures::trials(),
 ];
 
@@ -44,10 +47,18 @@ fn alone(
         let (folder, mut command) = (Folder::new()?, Command::new(env::current_exe()?));
         command.args(["--exact", &name]).current_dir(folder.path("")).envs(environment).env(ALONE, "1");
         let output = command.output()?;
+        if shows_figures() {
+            stderr().write_all(&output.stderr)?;
+        }
         let said = String::from_utf8([output.stdout, output.stderr].concat())?;
         ensure!(output.status.success() && said.contains(" 1 passed"), "{said}");
         Ok(())
     })
+}
+
+/// With `--nocapture`, the counts are shown as well as checked.
+fn shows_figures() -> bool {
+    env::args().any(|argument| argument == "--nocapture")
 }
 
 const REPLAY: Launch = Launch::Replay { program: 0, timed: false };
@@ -86,14 +97,18 @@ impl Rig {
             "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": if architecture == "qwen3" { 128 } else { 64 },
             "vocab_size": VOCABULARY, "tie_word_embeddings": true, "max_position_embeddings": 512, "rope_theta": 1e6,
         }))?;
-        let cuda = cuda()?;
+        Self::of(&config, &RandomWeights::new(1))
+    }
+
+    fn of(config: &Config, weights: &RandomWeights) -> Result<Self> {
+        let (cuda, layers) = (cuda()?, config.layers);
         let mut staged = cuda.staged(&LIMITS)?;
         let sparse = cuda.add_mask(&mut staged, &Bitmask::new(VOCABULARY, [5, 6, 2000, 4098]))?;
         let dense = cuda.add_mask(&mut staged, &Bitmask::new(VOCABULARY, 0..VOCABULARY as u32))?;
         Ok(Self {
-            model: Model::load(&cuda, &config, &RandomWeights::new(1), config.max_positions)?,
+            model: Model::load(&cuda, config, weights, config.max_positions)?,
             cache: cuda.cache(&CacheShape { layers, heads: config.heads, pages: PAGES })?,
-            scratch: Scratch::new(&cuda, &config, &LIMITS)?,
+            scratch: Scratch::new(&cuda, config, &LIMITS)?,
             staged,
             masks: [sparse, dense],
             calls: 0,

@@ -1,7 +1,7 @@
 //! The log of what the device did.
 
 use anyhow::{Result, bail};
-use cuda_emulator::{Direction, KernelRun, Traffic};
+use cuda_emulator::{Direction, KernelRun, Loads, Traffic};
 
 use super::stage::{Host, Scene};
 use crate::support::binary::Folder;
@@ -43,12 +43,13 @@ fn the_log_has_every_event_in_order() -> Result<()> {
 
 fn traffic_shows_bank_conflicts_and_scattered_loads() -> Result<()> {
     // At a stride of 8 words each lane has a sector to itself, and 8 lanes share each of 4 banks: 7 more turns, twice.
-    for (broken, global_sectors, bank_conflicts) in [(false, 4, 0), (true, 32, 14)] {
+    for (broken, sectors, bank_conflicts) in [(false, 4, 0), (true, 32, 14)] {
         let log = log_of(&Scene { broken, ..strided() }, true)?;
         let Some(Event::Launch(run)) = log.iter().find(|event| matches!(event, Event::Launch(_))) else {
             bail!("no launch")
         };
-        assert_eq!(run.traffic, Some(Traffic { global_loads: 1, global_sectors, shared_accesses: 2, bank_conflicts }));
+        let loads = vec![Loads { allocation_bytes: 1024, bytes: 128, wide_bytes: 0, sectors }];
+        assert_eq!(run.traffic, Some(Traffic { loads, shared_accesses: 2, bank_conflicts }));
     }
     Ok(())
 }

@@ -13,17 +13,17 @@ use crate::support::backends::cuda;
 tests![every_product_matches_in_every_tile, a_split_context_matches_for_grouped_heads];
 
 /// Ends two rows into a tile.
-const ROWS: usize = 130;
+pub const ROWS: usize = 130;
 
 /// Enough slices for every tile to go round its ring of buffers.
 const DEPTH: usize = 256;
 
 /// The fewest columns for which this card takes the tile. They end halfway through a tile of 128.
-fn columns_for(cuda: &Cuda, tile: [usize; 2]) -> Result<usize> {
+pub fn columns_for(cuda: &Cuda, tile: [usize; 2]) -> Result<usize> {
     let details = cuda.describe().details;
     let multiprocessors = details.iter().find(|(name, _)| *name == "SMs").context("a card has SMs")?.1.parse()?;
     let takes_tile = |&columns: &usize| {
-        let taken = Tile::for_product(ROWS.next_power_of_two(), columns, multiprocessors);
+        let taken = Tile::for_product(ROWS.next_power_of_two(), columns, false, multiprocessors);
         [taken.lines, taken.columns] == tile
     };
     (192..20_000).step_by(128).find(takes_tile).with_context(|| format!("no product takes the tile {tile:?}"))

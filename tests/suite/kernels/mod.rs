@@ -4,6 +4,7 @@ mod attention;
 mod blocks;
 mod cpu;
 mod cuda;
+mod cuda_quantised;
 mod draw;
 mod fitted;
 mod head;
@@ -14,4 +15,4 @@ mod reference;
 mod rig;
 mod sequences;
 
-tests![; linear::trials(), attention::trials(), head::trials(), draw::trials(), quantised::trials(), fitted::trials(), launches::trials(), cpu::trials(), cuda::trials()];
+tests![; linear::trials(), attention::trials(), head::trials(), draw::trials(), quantised::trials(), fitted::trials(), launches::trials(), cpu::trials(), cuda::trials(), cuda_quantised::trials()];

@@ -51,9 +51,9 @@ fn stack(warp: &mut Warp, lane: usize, offset: u64, bytes: usize) -> Result<&mut
 impl Block<'_> {
     #[inline(always)]
     fn count_global_load(&mut self, addresses: &Lanes<u64>, mask: Mask, bytes: usize) {
-        self.run.global_bytes_read += bytes;
+        self.run.global_bytes_read += bytes * mask.count_ones() as usize;
         if let Some(traffic) = &mut self.run.traffic {
-            traffic.count_global_load(addresses, mask);
+            traffic.count_global_load(self.global, addresses, mask, bytes);
         }
     }
 
@@ -77,7 +77,7 @@ impl Block<'_> {
         let mut values = [[0; N]; LANES];
         match space {
             Space::Global => {
-                self.count_global_load(addresses, mask, N * mask.count_ones() as usize);
+                self.count_global_load(addresses, mask, N);
                 self.global.read_lanes(addresses, mask, ordering, &mut values)?;
                 if ordering == Ordering::Strong {
                     lanes(mask).for_each(|lane| self.global.blocks.acquire(addresses[lane]));

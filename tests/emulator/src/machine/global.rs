@@ -132,6 +132,11 @@ impl Global {
             .map(|allocation| allocation.bytes.len())
     }
 
+    /// The size of the allocation that holds `address`, or 0.
+    pub fn size_around(&mut self, address: u64) -> usize {
+        self.find(address, 1).map_or(0, |(allocation, ..)| allocation.bytes.len())
+    }
+
     pub fn free(&mut self, address: u64) {
         self.allocations.retain(|allocation| allocation.address != address);
     }

@@ -1,9 +1,10 @@
 //! Counts what a warp's access would cost a card's memory system.
 
-use super::{LANES, Lanes, Mask, lanes};
-use crate::log::Traffic;
+use super::{Global, LANES, Lanes, Mask, lanes};
+use crate::log::{Loads, Traffic};
 
 const SECTOR_BYTES: u64 = 32;
+const WIDE_BYTES: usize = 16;
 const BANKS: usize = 32;
 const BANK_BYTES: usize = 4;
 
@@ -15,9 +16,23 @@ fn distinct(values: impl Iterator<Item = u64>) -> Vec<u64> {
 }
 
 impl Traffic {
-    pub(super) fn count_global_load(&mut self, addresses: &Lanes<u64>, mask: Mask) {
-        self.global_loads += 1;
-        self.global_sectors += distinct(lanes(mask).map(|lane| addresses[lane] / SECTOR_BYTES)).len();
+    pub(super) fn count_global_load(&mut self, global: &mut Global, addresses: &Lanes<u64>, mask: Mask, bytes: usize) {
+        let addresses = distinct(lanes(mask).map(|lane| addresses[lane]));
+        for sector in addresses.chunk_by(|a, b| a / SECTOR_BYTES == b / SECTOR_BYTES) {
+            let loads = self.loads_from(global.size_around(sector[0]));
+            loads.sectors += 1;
+            loads.bytes += sector.len() * bytes;
+            loads.wide_bytes += if bytes == WIDE_BYTES { sector.len() * bytes } else { 0 };
+        }
+    }
+
+    fn loads_from(&mut self, allocation_bytes: usize) -> &mut Loads {
+        let index = self.loads.iter().position(|loads| loads.allocation_bytes == allocation_bytes);
+        let index = index.unwrap_or_else(|| {
+            self.loads.push(Loads { allocation_bytes, ..Loads::default() });
+            self.loads.len() - 1
+        });
+        &mut self.loads[index]
     }
 
     /// A turn serves 128 bytes, so lanes that move 8 or 16 bytes go by halves or quarters of the warp.
