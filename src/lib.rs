@@ -16,6 +16,8 @@ pub mod task;
 
 pub mod eval;
 
+pub mod server;
+
 #[cfg(doctest)]
 #[doc = include_str!("../docs/exercise.md")]
 struct Exercise;

@@ -3,15 +3,15 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use trieage::model::Checkpoint;
+use anyhow::Result;
 use trieage::records::{Action, Ticket, read_tickets};
-use trieage::task::fitted::{Head, Source};
-use trieage::task::{Classifier, Decode, Options};
+use trieage::task::fitted::Head;
+use trieage::task::{Decode, Options};
 
+use super::answering::{choose_decode, load_classifier, probability};
 use super::results::Results;
 use super::task_args::TaskArgs;
-use super::{Done, Shared, progress, wrong_usage};
+use super::{Done, Shared, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,12 +59,6 @@ pub struct Args {
     task: TaskArgs,
 }
 
-fn probability(text: &str) -> Result<f64> {
-    let value = text.parse()?;
-    ensure!((0.0..=1.0).contains(&value), "a probability lies between 0 and 1");
-    Ok(value)
-}
-
 pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     let head = args.head.as_deref().map(Head::read).transpose()?;
     let task = match (&head, &args.file) {
@@ -72,13 +66,8 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
         (None, Some(_)) => args.task.required()?,
         (None, None) => args.task.or_built_in()?,
     };
-    let can_fit = head.is_some() || task.can_be_fitted();
-    let decode = args.decode.unwrap_or(if can_fit { Decode::Fitted } else { Decode::Greedy });
-    if decode == Decode::Fitted && !can_fit {
-        wrong_usage("--decode fitted needs a --head from `trieage fit`, or a task with \"examples\" and an enum");
-    }
     let options = Options {
-        decode,
+        decode: choose_decode(args.decode, &task, head.is_some()),
         max_tokens: args.max_tokens.map(usize::from),
         batch: args.batch.map(usize::from),
         probabilities: args.probabilities,
@@ -93,15 +82,7 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     };
     let mut results = Results::new(args.output, args.overwrite, args.file.as_deref(), &task)?;
 
-    let (checkpoint, engine) = shared.load()?;
-    let mut classifier = Classifier::new(engine, &checkpoint, task)?;
-    match (decode, head.zip(args.head)) {
-        (Decode::Fitted, Some((head, path))) => {
-            classifier.use_head(&checkpoint, head).with_context(|| path.display().to_string())?;
-        }
-        (Decode::Fitted, None) => use_examples(&mut classifier, &checkpoint)?,
-        _ => {}
-    }
+    let (_, mut classifier) = load_classifier(shared, task, head.zip(args.head), options.decode)?;
     let mut done = Done::Fine;
     classifier.classify_each(tickets, &options, |result| {
         if result.row.action == Action::Fail {
@@ -111,19 +92,4 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     })?;
     results.finish()?;
     Ok(done)
-}
-
-fn use_examples(classifier: &mut Classifier, checkpoint: &Checkpoint) -> Result<()> {
-    let count = classifier.prepared.task.examples.len();
-    let source = classifier.use_examples(checkpoint, &progress::stages());
-    match source.context("cannot fit the task's examples, which --decode greedy does without")? {
-        Source::Cache => {}
-        Source::Fit(Ok(path)) => {
-            eprintln!("Fitted the task's {count} examples, and kept the head in {}.", path.display())
-        }
-        Source::Fit(Err(cause)) => {
-            eprintln!("warning: the head is fitted anew each time ({cause:#}); set TRIEAGE_CACHE to a writable folder");
-        }
-    }
-    Ok(())
 }

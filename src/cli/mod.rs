@@ -1,5 +1,6 @@
 //! The command line. Only this module prints.
 
+mod answering;
 mod check;
 mod classify;
 mod constraint_args;
@@ -16,6 +17,7 @@ mod profile_tables;
 mod progress;
 mod results;
 mod score_tables;
+mod serve;
 mod shared;
 mod table;
 mod task_args;
@@ -54,6 +56,8 @@ enum Command {
     Profile(profile::Args),
     /// Streams the reply to one message
     Generate(generate::Args),
+    /// Answers over HTTP: chat completions, decisions and tickets
+    Serve(serve::Args),
     /// Shows and measures the masks of a task, regex or grammar
     Inspect(inspect::Args),
     /// Says of each text whether the masks of a schema, regex or grammar let it through to its end
@@ -79,6 +83,7 @@ fn run(cli: Cli) -> Result<Done> {
         Command::Fit(args) => fit::run(args, &cli.shared),
         Command::Profile(args) => profile::run(args, &cli.shared),
         Command::Generate(args) => generate::run(args, &cli.shared),
+        Command::Serve(args) => serve::run(args, &cli.shared),
         Command::Inspect(args) => inspect::run(args, &cli.shared),
         Command::Check(args) => check::run(args, &cli.shared),
         Command::Doctor => doctor::run(&cli.shared),

@@ -10,7 +10,7 @@ use trieage::model::{Checkpoint, DEFAULT_MODEL};
 
 use super::progress;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model and device")]
 pub struct Shared {
     /// A folder, a GGUF file, or NAME[@REVISION][:QUANT] on the hub [default: Qwen/Qwen2.5-0.5B-Instruct]

@@ -90,6 +90,11 @@ impl ChatTemplate {
     }
 
     fn render(&self, system: Option<&str>, user: &str) -> Result<String> {
+        self.render_all(system.map(|text| ("system", text)).into_iter().chain([("user", user)]))
+    }
+
+    /// Takes each message's role and text.
+    pub(super) fn render_all<'a>(&self, messages: impl Iterator<Item = (&'a str, &'a str)>) -> Result<String> {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -98,10 +103,8 @@ impl ChatTemplate {
             Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
         });
 
-        let messages = [("system", system), ("user", Some(user))];
-        let messages = messages.map(|(role, text)| text.map(|text| json!({"role": role, "content": text})));
         let mut variables = json!({
-            "messages": messages.into_iter().flatten().collect::<Value>(),
+            "messages": messages.map(|(role, text)| json!({"role": role, "content": text})).collect::<Value>(),
             "tools": null,
             "documents": null,
             "add_generation_prompt": true,
@@ -140,9 +143,9 @@ impl Frame {
 
 /// The ends of a message from which a template removes white space.
 #[derive(Clone, Copy)]
-struct Trim {
-    start: bool,
-    end: bool,
+pub(super) struct Trim {
+    pub start: bool,
+    pub end: bool,
 }
 
 impl Trim {
@@ -159,7 +162,7 @@ impl Trim {
             .with_context(|| format!("it rewrites the text of the {role} message; choose another model"))
     }
 
-    fn apply(self, text: &str) -> &str {
+    pub fn apply(self, text: &str) -> &str {
         // Templates are written for Python, which also counts the four ASCII separators as white space.
         let is_space = |c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c);
         let text = if self.start { text.trim_start_matches(is_space) } else { text };
@@ -168,10 +171,15 @@ impl Trim {
 }
 
 /// The added tokens in rendered text, and the texts around them with the system message filled in.
-fn split_at_markers(tokenizer: &Tokenizer, mut rendered: &str, system: &str) -> Result<(Vec<u32>, Vec<String>)> {
+pub(super) fn split_at_markers(
+    tokenizer: &Tokenizer,
+    mut rendered: &str,
+    system: &str,
+) -> Result<(Vec<u32>, Vec<String>)> {
     let (mut markers, mut texts) = (Vec::new(), Vec::new());
-    while let Some((at, marker)) = tokenizer
-        .added_tokens()
+    let used: Vec<_> = tokenizer.added_tokens().filter(|token| rendered.contains(&token.content)).collect();
+    while let Some((at, marker)) = used
+        .iter()
         .filter_map(|token| Some((rendered.find(&token.content)?, token)))
         .min_by_key(|(at, token)| (*at, std::cmp::Reverse(token.content.len())))
     {

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::answering::{Answering, Asked};
 use super::fitted::Installed;
-use super::method::{Decode, Method, Options};
+use super::method::{Decode, Options};
 use super::{Gate, Reply, Task};
 use crate::constraint::{Compiled, Compiler, Source, Trie};
 use crate::engine::decode::{Answer, Finish};
@@ -49,7 +50,6 @@ pub struct Classified {
 struct InFlight {
     /// Its place in the input.
     index: usize,
-    ticket: Ticket,
     started: Instant,
     first_attempt: Option<Attempt>,
 }
@@ -94,9 +94,8 @@ impl Classifier {
         let retries = options.retry && options.decode == Decode::Free;
         let retry_options = Options { decode: Decode::Greedy, ..options.clone() };
         let mut run = Run {
-            method: Method::new(engine, prepared, options)?,
-            retry: retries.then(|| Method::new(engine, prepared, &retry_options)).transpose()?,
-            review_below: options.review_threshold(&prepared.task),
+            answering: Answering::new(engine, prepared, options)?,
+            retry: retries.then(|| Answering::new(engine, prepared, &retry_options)).transpose()?,
             prepared,
             scheduler: Scheduler::new(engine, options.batch),
             ready: BTreeMap::new(),
@@ -107,7 +106,7 @@ impl Classifier {
             while failure.is_none() && run.scheduler.has_room() && run.ready.len() < MOST_HELD_BACK {
                 match tickets.next() {
                     Some((index, Ok(ticket))) => {
-                        run.start(InFlight { index, ticket, started: Instant::now(), first_attempt: None });
+                        run.start(InFlight { index, started: Instant::now(), first_attempt: None }, ticket);
                     }
                     Some((_, Err(error))) => failure = Some(error),
                     None => break,
@@ -119,8 +118,8 @@ impl Classifier {
             if let Err(error) = run.scheduler.step() {
                 failure = Some(error);
             }
-            for (flight, answer) in run.scheduler.take_finished() {
-                run.finish(flight, answer);
+            for ((flight, asked), answer) in run.scheduler.take_finished() {
+                run.finish(flight, asked, answer);
             }
             while let Some(result) = run.ready.remove(&written) {
                 sink(result)?;
@@ -132,45 +131,35 @@ impl Classifier {
 
 struct Run<'a> {
     prepared: &'a Prepared,
-    method: Method,
+    answering: Answering,
     /// Greedy decoding would repeat a free answer, so its retry is made under the constraint.
-    retry: Option<Method>,
-    review_below: f64,
-    scheduler: Scheduler<'a, InFlight>,
+    retry: Option<Answering>,
+    scheduler: Scheduler<'a, (InFlight, Asked)>,
     /// Results that wait for their turn, by index.
     ready: BTreeMap<usize, Classified>,
 }
 
 impl Run<'_> {
-    fn method(&self, flight: &InFlight) -> &Method {
-        self.retry.as_ref().filter(|_| flight.first_attempt.is_some()).unwrap_or(&self.method)
+    fn answering(&self, flight: &InFlight) -> &Answering {
+        self.retry.as_ref().filter(|_| flight.first_attempt.is_some()).unwrap_or(&self.answering)
     }
 
-    fn start(&mut self, flight: InFlight) {
-        let text = flight.ticket.text.as_ref().map_err(String::clone);
-        let request =
-            |text| self.method(&flight).request(self.prepared, text, text).map_err(|error| format!("{error:#}"));
-        match text.map(String::as_str).and_then(request) {
-            Ok(request) => self.scheduler.submit(flight, request),
-            Err(cause) => self.finish(flight, Answer { finish: Finish::Error(cause), ..Answer::default() }),
+    fn start(&mut self, flight: InFlight, ticket: Ticket) {
+        match self.answering(&flight).request(self.prepared, ticket) {
+            (asked, Ok(request)) => self.scheduler.submit((flight, asked), request),
+            (asked, Err(cause)) => {
+                self.finish(flight, asked, Answer { finish: Finish::Error(cause), ..Answer::default() });
+            }
         }
     }
 
-    fn finish(&mut self, flight: InFlight, mut answer: Answer) {
-        self.method(&flight).spell(self.prepared, &mut answer);
-        let mut row = self.prepared.judge(&flight.ticket, &answer);
-        if row.action == Action::Retry && self.retry.is_some() && flight.first_attempt.is_none() {
+    fn finish(&mut self, flight: InFlight, asked: Asked, mut answer: Answer) {
+        let mut row = self.answering(&flight).row(self.prepared, &asked, &mut answer);
+        let may_retry = self.retry.is_some() && flight.first_attempt.is_none();
+        if may_retry && row.problem.map(Problem::action) == Some(Action::Retry) {
             let ResultRow { raw, finish_reason, problem, message, .. } = row;
-            return self
-                .start(InFlight { first_attempt: Some(Attempt { raw, finish_reason, problem, message }), ..flight });
-        }
-        if row.action == Action::Retry {
-            row.action = Action::Review;
-        }
-        self.method(&flight).add_probabilities(self.prepared, &answer, &mut row);
-        if let Some(confidence) = row.confidence.filter(|&confidence| confidence < self.review_below) {
-            row.message = Some(format!("the confidence, {confidence:.3}, is below {}", self.review_below));
-            (row.problem, row.action) = (Some(Problem::Uncertain), Problem::Uncertain.action());
+            let first_attempt = Some(Attempt { raw, finish_reason, problem, message });
+            return self.start(InFlight { first_attempt, ..flight }, asked.ticket);
         }
         row.first_attempt = flight.first_attempt;
         let duration_ms = flight.started.elapsed().as_secs_f64() * 1e3;
@@ -179,7 +168,7 @@ impl Run<'_> {
 }
 
 impl Prepared {
-    fn judge(&self, ticket: &Ticket, answer: &Answer) -> ResultRow {
+    pub(super) fn judge(&self, ticket: &Ticket, answer: &Answer) -> ResultRow {
         let finish = match answer.finish {
             Finish::Stop => FinishReason::Stop,
             Finish::Length => FinishReason::Length,

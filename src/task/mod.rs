@@ -1,5 +1,6 @@
 //! What to ask of a ticket, and the gate that judges the answer.
 
+mod answering;
 mod classifier;
 mod file;
 pub mod fitted;
@@ -17,6 +18,7 @@ use serde_json::Value;
 use crate::constraint::{Field, Outline, Property};
 pub use crate::records::Reply;
 use crate::records::Ticket;
+pub use answering::{Answering, Asked};
 pub use classifier::{Classified, Classifier, Prepared};
 pub use file::BUILT_IN;
 pub use gate::{Gate, Verdict};

@@ -26,6 +26,7 @@ mod records;
 mod sampling;
 mod scheduler;
 mod schema;
+mod server;
 mod task;
 mod tokenizer;
 mod transformers;
@@ -65,6 +66,7 @@ fn main() {
         check::trials(),
         inspect_trie::trials(),
         fetch::trials(),
+        server::trials(),
     ];
     support::harness::run(suites.into_iter().flatten().collect());
 }

@@ -135,7 +135,8 @@ impl<'e, Tag> Scheduler<'e, Tag> {
         if let Err(needed) = decoder.reserve(context.saturating_sub(length)) {
             let cause = format!(
                 "too long: the prompt has {length} tokens and the answer needs {needed} more, but the context holds \
-                 {context}; shorten the text, or raise --context if the model allows"
+                 {context}; shorten the text (--shorten-to N keeps a ticket's start and end), or raise --context if the \
+                 model allows"
             );
             return Err((tag, cause));
         }

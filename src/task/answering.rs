@@ -1,0 +1,49 @@
+//! One ticket at a time: its request, and then its row. Whoever runs the scheduler does what lies between.
+
+use anyhow::{Result, anyhow};
+
+use super::Prepared;
+use super::method::{Method, Options};
+use crate::engine::decode::Answer;
+use crate::engine::{Engine, Request};
+use crate::records::{Action, Problem, ResultRow, Ticket};
+
+/// A way to answer a task's tickets that is ready on the device. Any thread may use it.
+pub struct Answering {
+    method: Method,
+    review_below: f64,
+}
+
+/// A ticket whose answer is awaited.
+pub struct Asked {
+    pub ticket: Ticket,
+}
+
+impl Answering {
+    pub fn new(engine: &mut Engine, prepared: &Prepared, options: &Options) -> Result<Self> {
+        let method = Method::new(engine, prepared, options)?;
+        Ok(Self { method, review_below: options.review_threshold(&prepared.task) })
+    }
+
+    /// The ticket's request, or why it can have none.
+    pub fn request(&self, prepared: &Prepared, ticket: Ticket) -> (Asked, Result<Request, String>) {
+        let text = ticket.text.as_deref().map_err(|cause| anyhow!("{cause}"));
+        let request = text.and_then(|text| self.method.request(prepared, text, text));
+        (Asked { ticket }, request.map_err(|error| format!("{error:#}")))
+    }
+
+    /// The row of a last attempt: what would be tried again goes to review.
+    pub fn row(&self, prepared: &Prepared, asked: &Asked, answer: &mut Answer) -> ResultRow {
+        self.method.spell(prepared, answer);
+        let mut row = prepared.judge(&asked.ticket, answer);
+        if row.action == Action::Retry {
+            row.action = Action::Review;
+        }
+        self.method.add_probabilities(prepared, answer, &mut row);
+        if let Some(confidence) = row.confidence.filter(|&confidence| confidence < self.review_below) {
+            row.message = Some(format!("the confidence, {confidence:.3}, is below {}", self.review_below));
+            (row.problem, row.action) = (Some(Problem::Uncertain), Problem::Uncertain.action());
+        }
+        row
+    }
+}
