@@ -49,7 +49,7 @@ class Bench:
         return results, f"{time.monotonic() - started:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB at most"
 
     def fit(self, rows: list[Row], *task: str) -> Row:
-        (expectation,), cost = self.run("fit", "--json", "-o", self.folder / "head", *task, rows=rows)
+        (expectation,), cost = self.run("fit", "--json", "--overwrite", "-o", self.folder / "head", *task, rows=rows)
         print(f"  fit of {len(rows)} rows: {cost}", file=sys.stderr)
         return expectation
 

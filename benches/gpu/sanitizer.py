@@ -26,7 +26,7 @@ def run_commands(setting: Setting, tool: str, under: Arguments) -> Json:
     commands: dict[str, Arguments] = {
         "greedy": ["classify", tickets, "--decode", "greedy", *model, *setting.task_options],
         "exact": ["classify", tickets, "--decode", "exact", *model, *setting.task_options],
-        "fit": ["fit", tickets, "-o", head, *model, *setting.task_options],
+        "fit": ["fit", tickets, "-o", head, "--overwrite", *model, *setting.task_options],
         "fitted": ["classify", tickets, "--head", head, *model],
         "doctor": ["doctor"],
     }

@@ -19,7 +19,9 @@ def greedy(setting: Setting) -> Json:
 
 def fitted(setting: Setting) -> Json:
     labelled, head = setting.tickets_file(len(LABELS)), setting.folder / "model.head"
-    fit = setting.trieage("fit", labelled, "-o", head, "--model", setting.model, *setting.task_options).succeeded()
+    fit = setting.trieage(
+        "fit", labelled, "-o", head, "--overwrite", "--model", setting.model, *setting.task_options
+    ).succeeded()
     # A fit chooses how many layers its pass runs, and says so.
     return {"fit": fit.stderr.strip(), **alone_and_in_bulk(setting, "--decode", "fitted", "--head", head)}
 

@@ -5,14 +5,18 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use trieage::model::Checkpoint;
 use trieage::task::fitted::{Head, Source};
-use trieage::task::{Classifier, Decode, Task};
+use trieage::task::{Classifier, Decode, Task, checked_budget};
 
-use super::{Shared, progress, wrong_usage};
+use super::{Shared, progress, say, wrong_usage};
 
 pub fn probability(text: &str) -> Result<f64> {
     let value = text.parse()?;
     ensure!((0.0..=1.0).contains(&value), "a probability lies between 0 and 1");
     Ok(value)
+}
+
+pub fn budget(text: &str) -> Result<usize> {
+    checked_budget(text.parse()?)
 }
 
 /// The way that was asked for, or else the best that the task allows.
@@ -49,11 +53,11 @@ fn use_examples(classifier: &mut Classifier, checkpoint: &Checkpoint) -> Result<
     match source.context("cannot fit the task's examples, which --decode greedy does without")? {
         Source::Cache => {}
         Source::Fit(Ok(path)) => {
-            eprintln!("Fitted the task's {count} examples, and kept the head in {}.", path.display())
+            say(format_args!("Fitted the task's {count} examples, and kept the head in {}.", path.display()));
         }
-        Source::Fit(Err(cause)) => {
-            eprintln!("warning: the head is fitted anew each time ({cause:#}); set TRIEAGE_CACHE to a writable folder");
-        }
+        Source::Fit(Err(cause)) => say(format_args!(
+            "warning: the head is fitted anew each time ({cause:#}); set TRIEAGE_CACHE to a writable folder"
+        )),
     }
     Ok(())
 }

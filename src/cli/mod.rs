@@ -8,9 +8,11 @@ mod doctor;
 mod evaluate;
 mod experiment;
 mod fetch;
+mod file_args;
 mod fit;
 mod fit_tables;
 mod generate;
+mod help;
 mod inspect;
 mod profile;
 mod profile_tables;
@@ -19,16 +21,19 @@ mod results;
 mod score_tables;
 mod serve;
 mod shared;
+mod summary;
 mod table;
 mod task_args;
 mod trie_drawing;
 mod walk_drawing;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write, stderr, stdout};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
+use trieage::records::printable;
 
 use shared::Shared;
 
@@ -44,14 +49,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Scores saved results against labels, with no model
-    Evaluate(evaluate::Args),
     /// Answers tickets, one result for each
     Classify(classify::Args),
-    /// Compares every way to decode on a task's test tickets, and writes a report
-    Experiment(experiment::Args),
     /// Fits a head on labelled tickets, and says what to expect of it
     Fit(fit::Args),
+    /// Scores saved results against labels, with no model
+    Evaluate(evaluate::Args),
+    /// Compares every way to decode on a task's test tickets, and writes a report
+    Experiment(experiment::Args),
     /// Times one step with and without the mask
     Profile(profile::Args),
     /// Streams the reply to one message
@@ -66,6 +71,8 @@ enum Command {
     Fetch,
     /// Names the device, and checks its kernels against the CPU
     Doctor,
+    /// Prints the script that completes commands and options in a shell
+    Completions { shell: Shell },
 }
 
 /// How a command that ran to its end went.
@@ -88,19 +95,34 @@ fn run(cli: Cli) -> Result<Done> {
         Command::Check(args) => check::run(args, &cli.shared),
         Command::Doctor => doctor::run(&cli.shared),
         Command::Fetch => fetch::run(&cli.shared),
+        Command::Completions { shell } => completions(shell),
     }
 }
 
+fn completions(shell: Shell) -> Result<Done> {
+    // The generator panics if it cannot write, as at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_BIN_NAME"), &mut script);
+    stdout().write_all(&script)?;
+    Ok(Done::Fine)
+}
+
 pub fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let matches = help::with_examples(Cli::command()).get_matches();
+    match run(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())) {
         Ok(Done::Fine) => ExitCode::SUCCESS,
         Ok(Done::WithFailures) => ExitCode::from(3),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", trieage::records::printable(&format!("{error:#}")));
+            say(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
+}
+
+/// Writes one line to standard error, with control characters spelled out. The work goes on if nobody is listening.
+fn say(line: impl std::fmt::Display) {
+    writeln!(stderr(), "{}", printable(&line.to_string())).ok();
 }
 
 /// Exits as the parser does, for a mistake that it cannot see.

@@ -93,7 +93,7 @@ pub(super) fn named_sha256(path: &Path) -> Option<String> {
 }
 
 /// Feeds a file to `hasher`, and gives the sum in hexadecimal.
-pub(super) fn digest(mut hasher: impl Digest, path: &Path) -> Result<String> {
+pub(crate) fn digest(mut hasher: impl Digest, path: &Path) -> Result<String> {
     let cannot_read = || format!("cannot read {}", path.display());
     let mut reader = BufReader::with_capacity(1 << 20, File::open(path).with_context(cannot_read)?);
     loop {

@@ -20,6 +20,7 @@ mod source;
 mod tokenizer;
 mod weights;
 
+pub(crate) use cache::digest;
 pub use chat::{ChatTemplate, Frame, Rest};
 pub use checkpoint::{Checkpoint, DEFAULT_MODEL, open_tokenizer};
 pub use config::{Architecture, Config};

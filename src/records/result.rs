@@ -22,6 +22,9 @@ pub struct ResultRow {
     /// Ties the row to its ticket's text, so that it cannot be scored against another ticket's label.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text_hash: Option<String>,
+    /// Set where the model read only the ticket's start and end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortened: Option<Shortened>,
     /// Each field's probabilities over all answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probabilities: Option<PerField<Vec<Probability>>>,
@@ -36,6 +39,13 @@ pub struct ResultRow {
     pub first_attempt: Option<Attempt>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<f64>,
+}
+
+/// A ticket's length in tokens, before and after.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shortened {
+    pub from: usize,
+    pub to: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

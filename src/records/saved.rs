@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json::{Row, rows};
+use super::read::{Form, Reading, Row, Rows, hold, id_column};
 use super::result::{FinishReason, Problem, Reply, ResultRow};
-use super::text::{excerpt, open_text, plain};
+use super::text::{excerpt, plain};
+use super::write::{result_in, unguarded};
 
 /// What was answered, without the row's own verdict on it.
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub struct SavedResult {
     pub uncertain: bool,
     /// The other: nothing in the ticket fitted a grounded field, so nothing was written.
     pub unanswerable: bool,
+    /// Its id is then text, whatever the ticket's was.
+    pub is_from_table: bool,
 }
 
 impl SavedResult {
@@ -33,22 +36,40 @@ impl SavedResult {
             text_hash: row.text_hash.clone(),
             uncertain: row.problem == Some(Problem::Uncertain),
             unanswerable: row.problem == Some(Problem::Ungrounded) && row.raw.is_empty(),
+            is_from_table: false,
         }
     }
 }
 
 /// Reads a file of results. A row that cannot be read is an error, since nobody can say whose answer it was.
-pub fn read_results(path: &Path) -> Result<Vec<SavedResult>> {
-    let read = |row: std::io::Result<Row>| {
-        let row = row.with_context(|| format!("cannot read {}", path.display()))?;
-        let line = row.line;
-        saved_result(row).with_context(|| format!("{}: line {line}", path.display()))
+/// Of `tickets`, the way that the answered file was read, only the id column counts.
+pub fn read_results(path: &Path, tickets: &Reading) -> Result<Vec<SavedResult>> {
+    let reading = Reading { id_column: tickets.id_column.clone(), text_is_optional: true, ..Reading::default() };
+    let read = |rows: Rows| {
+        let is_table = rows.form == Form::Table;
+        let id = if is_table { id_column(&rows.columns, &reading, rows.form)? } else { None };
+        let results = rows.zip(1..).map(|(row, number)| {
+            let row = row?;
+            let line = row.line;
+            let result = if is_table { in_sheet(row, id, number) } else { in_json(row, number) };
+            result.with_context(|| format!("line {line}"))
+        });
+        hold(results, |result| result.reply.text.len())
     };
-    rows(open_text(path)?).map(read).collect()
+    read(Rows::open(path, &reading)?).with_context(|| path.display().to_string())
 }
 
-fn saved_result(Row { number, line, object }: Row) -> Result<SavedResult> {
-    let row = Value::Object(object.map_err(Error::msg)?);
+fn in_sheet(row: Row, id: Option<usize>, number: usize) -> Result<SavedResult> {
+    row.check()?;
+    let cells: Vec<String> = row.cells.iter().map(plain).collect();
+    let id = id.map(|column| unguarded(cells[column].trim())).filter(|id| !id.is_empty());
+    let result = result_in(&row.columns, &cells, id.map_or(number.into(), Value::from))?;
+    Ok(SavedResult { is_from_table: true, ..SavedResult::of(&result, row.line) })
+}
+
+fn in_json(row: Row, number: usize) -> Result<SavedResult> {
+    row.check()?;
+    let (line, row) = (row.line, Value::Object(row.columns.iter().cloned().zip(row.cells).collect()));
     let reply = if row.get("raw").is_some() {
         own_reply(&row)?
     } else if row.get("response").is_some() || given(&row["error"]).is_some() {
@@ -64,6 +85,7 @@ fn saved_result(Row { number, line, object }: Row) -> Result<SavedResult> {
         text_hash: row["text_hash"].as_str().map(str::to_owned),
         uncertain: row["problem"] == "uncertain",
         unanswerable: row["problem"] == "ungrounded" && row["raw"] == "",
+        is_from_table: false,
     })
 }
 

@@ -87,6 +87,18 @@ impl Classifier {
         &mut self,
         tickets: impl Iterator<Item = Result<Ticket>>,
         options: &Options,
+        sink: impl FnMut(Classified) -> Result<()>,
+    ) -> Result<()> {
+        let mut tickets = tickets.fuse();
+        self.classify_arriving(|_| tickets.next(), options, sink)
+    }
+
+    /// The same for tickets that come in their own time. `next` is told whether it may wait, which it may only when
+    /// every result is out. Its `None` then ends the run, and otherwise means that no ticket has arrived.
+    pub fn classify_arriving(
+        &mut self,
+        mut next: impl FnMut(bool) -> Option<Result<Ticket>>,
+        options: &Options,
         mut sink: impl FnMut(Classified) -> Result<()>,
     ) -> Result<()> {
         options.check()?;
@@ -101,14 +113,15 @@ impl Classifier {
             ready: BTreeMap::new(),
         };
 
-        let (mut tickets, mut written, mut failure) = (tickets.fuse().enumerate(), 0, None);
+        let (mut index, mut written, mut failure) = (0, 0, None);
         loop {
             while failure.is_none() && run.scheduler.has_room() && run.ready.len() < MOST_HELD_BACK {
-                match tickets.next() {
-                    Some((index, Ok(ticket))) => {
+                match next(written == index) {
+                    Some(Ok(ticket)) => {
                         run.start(InFlight { index, started: Instant::now(), first_attempt: None }, ticket);
+                        index += 1;
                     }
-                    Some((_, Err(error))) => failure = Some(error),
+                    Some(Err(error)) => failure = Some(error),
                     None => break,
                 }
             }
@@ -189,6 +202,7 @@ impl Prepared {
             action: verdict.action,
             message: verdict.message,
             text_hash: ticket.text.as_deref().ok().map(text_hash),
+            shortened: None,
             probabilities: None,
             path_probabilities: None,
             confidence: None,

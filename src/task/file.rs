@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Labels, Task};
-use crate::records::{Ticket, parse_strict, read_json, read_text, read_tickets, tickets_in};
+use super::{Labels, Task, checked_budget};
+use crate::records::{Reading, Ticket, Tickets, parse_strict, read_json, read_text, tickets_in};
 
 /// The built-in task that is used where none is named.
 pub const BUILT_IN: &str = "tickets";
@@ -50,6 +50,7 @@ struct TaskFile {
     tests: Option<Value>,
     review_below: Option<Value>,
     max_tokens: Option<Value>,
+    shorten_to: Option<usize>,
 }
 
 impl Task {
@@ -57,14 +58,15 @@ impl Task {
     pub fn load(name_or_file: &str) -> Result<Task> {
         if let Some(built_in) = BUILT_INS.iter().find(|built_in| built_in.name == name_or_file) {
             let file = TaskFile::parse(parse_strict(built_in.task)?)?;
-            return file.into_task(Path::new(built_in.name), &|name| embedded_tickets(built_in, name));
+            return file.into_task(Path::new(built_in.name), &|name, _| embedded_tickets(built_in, name));
         }
         let (path, names) = (Path::new(name_or_file), BUILT_INS.map(|built_in| built_in.name).join("`, `"));
         ensure!(
             path.exists(),
             "no task or file is named {name_or_file:?}; give a task file's path, or one of `{names}`"
         );
-        let tickets_beside = |name: &str| read_tickets(&path.with_file_name(name))?.collect();
+        let tickets_beside =
+            |name: &str, reading: &Reading| Tickets::open(&path.with_file_name(name), reading)?.into_all();
         let task = TaskFile::parse(read_json(path)?).and_then(|file| file.into_task(path, &tickets_beside));
         task.with_context(|| name_or_file.to_owned())
     }
@@ -72,11 +74,11 @@ impl Task {
 
 fn embedded_tickets(built_in: &BuiltIn, name: &str) -> Result<Vec<Ticket>> {
     let (_, rows) = built_in.tickets.iter().find(|(file, _)| *file == name).context("not embedded")?;
-    tickets_in(rows.as_bytes()).map(|ticket| Ok(ticket?)).collect()
+    tickets_in(rows)
 }
 
 /// Gives the tickets of a file that the task names.
-type OpenTickets<'a> = &'a dyn Fn(&str) -> Result<Vec<Ticket>>;
+type OpenTickets<'a> = &'a dyn Fn(&str, &Reading) -> Result<Vec<Ticket>>;
 
 impl TaskFile {
     fn parse(mut json: Value) -> Result<TaskFile> {
@@ -114,17 +116,24 @@ impl TaskFile {
         let max_tokens = self.max_tokens.map(count).transpose()?;
         let name = self.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         let task = Task::from_schema(name, schema, prompt)?;
+        let shorten_to = self.shorten_to.map(checked_budget).transpose().context("\"shorten_to\"")?;
+        let reading = Reading::default().with_labels(task.fields.iter().map(|field| &field.name), &[])?;
+        let open = |name: &str| open(name, &reading);
         let examples = labelled_tickets(self.examples, &task, open).context("\"examples\"")?;
         let tests = labelled_tickets(self.tests, &task, open).context("\"tests\"")?;
         let learnt: HashSet<_> = examples.iter().map(|ticket| &ticket.text).collect();
         if let Some(ticket) = tests.iter().find(|ticket| learnt.contains(&ticket.text)) {
             bail!("test ticket {} is also an example, which would flatter its score; remove one of them", ticket.id);
         }
-        Ok(Task { examples, tests, review_below, max_tokens, ..task })
+        Ok(Task { examples, tests, review_below, max_tokens, shorten_to, ..task })
     }
 }
 
-fn labelled_tickets(source: Option<Value>, task: &Task, open: OpenTickets) -> Result<Vec<Ticket>> {
+fn labelled_tickets(
+    source: Option<Value>,
+    task: &Task,
+    open: impl Fn(&str) -> Result<Vec<Ticket>>,
+) -> Result<Vec<Ticket>> {
     let tickets = match source {
         None => Vec::new(),
         Some(Value::String(name)) => open(&name)?,

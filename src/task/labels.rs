@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
+use super::spelling::Spellings;
 use super::Task;
 use crate::constraint::{Field, Property};
 use crate::records::{Ticket, excerpt};
@@ -18,12 +19,13 @@ pub struct Labels<'a> {
     /// A label may name these too, though only `fields` are read.
     properties: &'a [Property],
     places: Vec<HashMap<&'a Value, usize>>,
+    spellings: Vec<Spellings>,
 }
 
 impl<'a> Labels<'a> {
     pub fn new(fields: &'a [Field]) -> Labels<'a> {
         let places = fields.iter().map(|field| field.values.iter().zip(0..).collect()).collect();
-        Labels { fields, properties: &[], places }
+        Labels { fields, properties: &[], places, spellings: fields.iter().map(Spellings::of).collect() }
     }
 
     pub fn of_task(task: &'a Task) -> Labels<'a> {
@@ -67,7 +69,7 @@ impl<'a> Labels<'a> {
         }
         let place = |(index, field): (usize, &Field)| {
             let Some(value) = given.get(&field.name) else { return Ok(None) };
-            let place = self.place(index, value);
+            let place = self.place(index, value).or_else(|| self.spellings[index].place(value));
             if place.is_none() && !Self::is_blank(value) {
                 let found = excerpt(&value.to_string(), 60);
                 let allowed = excerpt(&serde_json::to_string(&field.values)?, 200);

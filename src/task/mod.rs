@@ -1,6 +1,7 @@
 //! What to ask of a ticket, and the gate that judges the answer.
 
 mod answering;
+mod budget;
 mod classifier;
 mod file;
 pub mod fitted;
@@ -10,6 +11,7 @@ mod labels;
 mod method;
 mod probabilities;
 mod prompt;
+mod spelling;
 mod writer;
 
 use anyhow::{Result, ensure};
@@ -19,12 +21,14 @@ use crate::constraint::{Field, Outline, Property};
 pub use crate::records::Reply;
 use crate::records::Ticket;
 pub use answering::{Answering, Asked};
+pub use budget::checked_budget;
 pub use classifier::{Classified, Classifier, Prepared};
 pub use file::BUILT_IN;
 pub use gate::{Gate, Verdict};
 pub use generate::generate;
 pub use labels::{Label, Labels, fields_in_labels};
 pub use method::{Decode, Options};
+pub use spelling::{spell_alike, type_cells};
 pub use writer::Writer;
 
 #[derive(Clone, Debug)]
@@ -48,6 +52,8 @@ pub struct Task {
     pub review_below: Option<f64>,
     /// Where an answer is cut off, unless [`Options::max_tokens`] says.
     pub max_tokens: Option<usize>,
+    /// The tokens of a longer ticket's start and end that are kept. With none, it is never shortened.
+    pub shorten_to: Option<usize>,
 }
 
 impl Task {
@@ -74,6 +80,7 @@ impl Task {
             tests,
             review_below: None,
             max_tokens: None,
+            shorten_to: None,
         }
     }
 

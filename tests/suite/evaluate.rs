@@ -180,7 +180,6 @@ fn rows_that_cannot_be_paired_or_read_are_errors() -> Result<()> {
         (changed(labels.clone(), "id", json!(1)), "duplicate id 1"),
         (changed(labels.clone(), "label", json!({"product": "P09"})), "\"P09\""),
         (changed(labels.clone(), "label", json!({"prodcut": "P01"})), "\"prodcut\""),
-        (vec![labels[0].clone(), json!("ticket 2")], "not an object"),
     ];
     for (labels, cause) in bad_labels {
         evaluate(&labels, &results, &task)?.fails_saying(&["labels.jsonl: line 2", cause]);

@@ -15,10 +15,12 @@ mod emulator;
 mod evaluate;
 mod experiment;
 mod fetch;
+mod files;
 mod fit;
 mod gate;
 mod general;
 mod gguf;
+mod help;
 mod inspect_trie;
 mod kernels;
 mod profile;
@@ -57,6 +59,8 @@ fn main() {
         general::trials(),
         devices::trials(),
         records::trials(),
+        files::trials(),
+        help::trials(),
         task::trials(),
         gate::trials(),
         evaluate::trials(),

@@ -24,7 +24,7 @@ fn a_bad_row_names_its_line_and_the_rest_go_on() -> Result<()> {
     let bad: [(&[u8], &str); 8] = [
         (b"{\"text\": ", "not JSON"),
         (b"[1]", "not an object"),
-        (b"{\"body\":\"hi\"}", "no \"text\""),
+        (b"{\"other\":\"hi\"}", "no \"text\""),
         (b"{\"text\":7}", "not a string"),
         (b"{\"text\":\" \"}", "empty"),
         (b"{\"text\":\"caf\xe9\"}", "not UTF-8"),

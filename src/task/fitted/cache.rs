@@ -45,7 +45,7 @@ impl Classifier {
         let texts: Vec<_> = examples.tickets.iter().map(|ticket| text_of(ticket)).collect();
         let program = json!([env!("CARGO_PKG_VERSION"), VERSION, device.kind, path]);
         let model = fingerprint(&self.prepared, checkpoint)?;
-        let all = json!([program, model, task.schema, task.prompt, texts, examples.labels]);
+        let all = json!([program, model, task.schema, task.prompt, task.shorten_to, texts, examples.labels]);
         Ok(format!("{}.safetensors", hex::encode(&Sha256::digest(all.to_string())[..16])))
     }
 }

@@ -1,13 +1,12 @@
 //! The tickets to fit on, checked before a model is loaded.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::constraint::Field;
-use crate::records::{Ticket, excerpt, plain, read_tickets};
+use crate::records::{Ticket, excerpt, plain};
 use crate::task::{Label, Labels, Task, fields_in_labels};
 
 /// The solver holds a number for each pair of rows: 2.5 GB at this many.
@@ -28,26 +27,25 @@ pub struct Examples<'a> {
     pub skipped: usize,
 }
 
-/// Reads a file of tickets, and stops as soon as there are too many.
-pub fn read_examples(path: &Path) -> Result<Vec<Ticket>> {
-    let tickets: Vec<Ticket> = read_tickets(path)?.take(MOST_ROWS + 1).collect::<Result<_>>()?;
-    check_rows(&tickets).with_context(|| path.display().to_string())?;
-    Ok(tickets)
-}
-
 fn check_rows(tickets: &[Ticket]) -> Result<()> {
+    ensure!(!tickets.is_empty(), "there are no rows to fit on; add tickets, each with a text and its labels");
+    let is_labelled =
+        |ticket: &&Ticket| ticket.label.iter().flat_map(Map::values).any(|value| !Labels::is_blank(value));
     ensure!(
-        !tickets.is_empty(),
-        "there are no rows; write one a line, as {{\"text\": …, \"label\": {{field: value}}}}"
+        tickets.iter().filter(is_labelled).count() <= MOST_ROWS,
+        "there are over {MOST_ROWS} rows with a label, the most that a fit takes; use a sample"
     );
-    ensure!(tickets.len() <= MOST_ROWS, "there are over {MOST_ROWS} rows, the most that a fit takes; use a sample");
     tickets.iter().find_map(|ticket| ticket.text.as_ref().err()).map_or(Ok(()), |cause| Err(anyhow!("{cause}")))
 }
 
 /// A task with the labels' fields. Values are sorted, so that the prompt does not depend on the order of the rows.
 pub fn task_from_labels(name: &str, tickets: &[Ticket]) -> Result<Task> {
+    check_rows(tickets)?;
     let fields = fields_in_labels(tickets);
-    ensure!(!fields.is_empty(), "no row has a \"label\"; add labels, or name the fields with --task or --schema");
+    ensure!(
+        !fields.is_empty(),
+        "no row has a \"label\"; add labels, name their keys with --label-column, or give a --task or --schema"
+    );
     let mut properties = Map::new();
     for Field { name, mut values, .. } in fields {
         ensure!(!values.is_empty(), "every label of {name:?} is blank; fill some in, or remove the field");
@@ -65,7 +63,7 @@ pub fn task_from_labels(name: &str, tickets: &[Ticket]) -> Result<Task> {
     Ok(task)
 }
 
-/// With no schema to hold labels to, a slip such as `High` for `high` would silently become a class of its own.
+/// With no schema to hold labels to, a slip such as `high.` for `high` would silently become a class of its own.
 fn check_values(field: &str, values: &[Value], tickets: &[Ticket]) -> Result<()> {
     let line_of = |value| {
         let holds = |ticket: &&Ticket| ticket.label.as_ref().and_then(|label| label.get(field)) == Some(value);

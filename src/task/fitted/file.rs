@@ -40,20 +40,22 @@ struct SavedTask {
     prompt: String,
     review_below: Option<f64>,
     max_tokens: Option<usize>,
+    shorten_to: Option<usize>,
 }
 
 /// A place for a head that is known to take one. The head appears there whole, or not at all.
 pub struct HeadFile(PathBuf);
 
 impl HeadFile {
-    /// Only an earlier head is ever replaced.
-    pub fn at(path: &Path) -> Result<Self> {
+    /// Only an earlier head is ever replaced, and only with `overwrite`.
+    pub fn at(path: &Path, overwrite: bool) -> Result<Self> {
         let mut start = Vec::new();
         let is_read = |start: &mut _| File::open(path).and_then(|file| file.take(64).read_to_end(start)).is_ok();
         let is_head = path.is_file()
             && is_read(&mut start)
             && (start.is_empty() || String::from_utf8_lossy(&start).contains(KEY));
         ensure!(is_head || !path.exists(), "{} exists and is not a head; name another file", path.display());
+        ensure!(overwrite || start.is_empty(), "{} exists; name another file, or add --overwrite", path.display());
         let place = Self(path.to_owned());
         place.temporary().with_context(|| place.cannot_write())?;
         Ok(place)
@@ -106,13 +108,13 @@ impl Head {
         let tensors = TENSORS.iter().map(|name| Ok(file.tensor(name)?.data())).collect::<Result<Vec<_>>>()?;
         ensure!(file.tensor(CHECKSUM)?.data() == checksum(text, &tensors), "its checksum does not match");
 
-        let Description { task: SavedTask { name, schema, prompt, review_below, max_tokens }, about, .. } =
+        let Description { task: SavedTask { name, schema, prompt, review_below, max_tokens, shorten_to }, about, .. } =
             serde_json::from_str::<Description<About>>(text)?;
         let sizes = [about.hidden, about.columns];
         let is_size = |size: &usize| (1..1 << 20).contains(size) && size.is_multiple_of(WIDTH_MULTIPLE);
         ensure!(sizes.iter().all(is_size), "its sizes, {sizes:?}, are not a head's");
         let head = Self {
-            task: Task { review_below, max_tokens, ..Task::from_schema(name, schema, Some(prompt))? },
+            task: Task { review_below, max_tokens, shorten_to, ..Task::from_schema(name, schema, Some(prompt))? },
             about,
             means: bytemuck::pod_collect_to_vec(tensors[0]),
             scales: bytemuck::pod_collect_to_vec(tensors[1]),
@@ -127,8 +129,8 @@ impl Head {
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Task { name, schema, prompt, review_below, max_tokens, .. } = self.task.clone();
-        let task = SavedTask { name, schema, prompt, review_below, max_tokens };
+        let Task { name, schema, prompt, review_below, max_tokens, shorten_to, .. } = self.task.clone();
+        let task = SavedTask { name, schema, prompt, review_below, max_tokens, shorten_to };
         let text = serde_json::to_string(&Description { version: VERSION, task, about: &self.about })?;
         let views = self.views()?;
         let sum = checksum(&text, &views.iter().map(TensorView::data).collect::<Vec<_>>());

@@ -33,6 +33,8 @@ pub struct Fit {
     /// In random order. Empty for a fit without labels.
     pub held_out: Vec<HeldOut>,
     pub near_duplicates: usize,
+    /// The tickets that were over the task's budget.
+    pub shortened: usize,
     /// For each field and value, whether the head gives it to any of its own examples, or to its name.
     pub reachable: Vec<Vec<bool>>,
 }
@@ -53,15 +55,17 @@ impl Classifier {
         fastrand::Rng::with_seed(0).shuffle(&mut order);
         order.truncate(if has_labels { usize::MAX } else { MOST_UNLABELLED });
         let tickets: Vec<&Ticket> = order.iter().map(|&at| examples.tickets[at]).collect();
+        let (read, shortened) = self.prepared.shortened_examples(&tickets)?;
+        let read: Vec<&Ticket> = read.iter().map(AsRef::as_ref).collect();
         let labels = match has_labels {
             true => order.iter().map(|&at| examples.labels[at].clone()).collect(),
-            false => guess_labels(self, checkpoint, &tickets, progress)?,
+            false => guess_labels(self, checkpoint, &read, progress)?,
         };
         let names = names_as_examples(&self.prepared.task.fields, &labels);
         check_size(&self.prepared.task, names.len() + tickets.len(), checkpoint.config.hidden)?;
 
         let named = names.iter().map(|(text, label)| Text { text, line: None, label });
-        let written = tickets.iter().zip(&labels).map(|(ticket, label)| Text {
+        let written = read.iter().zip(&labels).map(|(ticket, label)| Text {
             text: text_of(ticket),
             line: Some(ticket.line),
             label,
@@ -73,7 +77,7 @@ impl Classifier {
         solution.held_out.retain(|_| has_labels);
         solution.held_out.iter_mut().for_each(|held| held.example = order[held.example]);
         let reachable = solution.fields.into_iter().map(|field| field.reachable).collect();
-        Ok(Fit { head, held_out: solution.held_out, near_duplicates: solution.near_duplicates, reachable })
+        Ok(Fit { head, held_out: solution.held_out, near_duplicates: solution.near_duplicates, shortened, reachable })
     }
 
     /// The first `names` of `texts` are values' names.

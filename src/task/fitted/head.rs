@@ -141,7 +141,7 @@ impl Head {
 }
 
 /// Covers what features depend on: the weights, the settings, and the tokens that template and tokenizer make.
-pub(super) fn fingerprint(prepared: &Prepared, checkpoint: &Checkpoint) -> Result<String> {
+pub fn fingerprint(prepared: &Prepared, checkpoint: &Checkpoint) -> Result<String> {
     let config = checkpoint.outer_settings()?;
     let tokens = [prepared.frame.prefix(), &prepared.frame.rest("A ticket.")?.tokens].concat();
     Ok(hex::encode(Sha256::digest(json!([checkpoint.weights_sha256()?, config, tokens]).to_string())))

@@ -34,6 +34,7 @@ impl Classifier {
             "the head was fitted for another schema or prompt than the task's; leave the task out, or fit again"
         );
         head.check_model(&self.prepared, checkpoint)?;
+        self.prepared.task.shorten_to = task.shorten_to.or(head.task.shorten_to);
         self.install(head)
     }
 

@@ -19,9 +19,10 @@ mod solve;
 mod unlabelled;
 
 pub use cache::Source;
-pub use examples::{Examples, read_examples, task_from_labels};
+pub use examples::{Examples, task_from_labels};
 pub use file::HeadFile;
 pub use fit::{Fit, OnProgress};
-pub use head::Head;
+pub use head::{Head, fingerprint};
 pub(super) use installed::Installed;
+pub(super) use message::message_of;
 pub use solve::{Guess, HeldOut};

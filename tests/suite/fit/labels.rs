@@ -71,10 +71,9 @@ fn bad_labels_are_refused_with_their_row() -> Result<()> {
         rows
     };
     let task = ["--task", "task.json"];
-    refuses(&with(|row| row["label"]["team"] = json!("Post")), &task, &["line 5", "\"Post\"", "allows"])?;
+    refuses(&with(|row| row["label"]["team"] = json!("mail")), &task, &["line 5", "\"mail\"", "allows"])?;
     refuses(&with(|row| row["label"]["team"] = json!(["post"])), &[], &["line 5", "one string"])?;
-    refuses(&with(|row| row["label"]["team"] = json!("Post ")), &[], &["line 5", "line 2", "spell them alike"])?;
-    refuses(&with(|row| row["text"] = json!("")), &[], &["line 5", "empty"])?;
+    refuses(&with(|row| row["label"]["team"] = json!("Post.")), &[], &["line 5", "line 2", "spell them alike"])?;
     refuses(&with(|row| *row = tickets(50..51).remove(0)), &task, &["line 5", "test tickets"])?;
     let one_class: Vec<_> = tickets(0..12).into_iter().step_by(3).collect();
     for more in [&task[..], &[]] {

@@ -53,7 +53,7 @@ fn run(folder: &Folder, args: &[&str]) -> Result<Run> {
 /// Fits `head` on the rows.
 fn fit(folder: &Folder, rows: &[Value], more: &[&str]) -> Result<Run> {
     folder.write_rows("labelled.jsonl", rows)?;
-    run(folder, &[&["fit", "labelled.jsonl", "-o", "head"], more].concat())
+    run(folder, &[&["fit", "labelled.jsonl", "-o", "head", "--overwrite"], more].concat())
 }
 
 /// A folder with a head fitted on 36 tickets.
