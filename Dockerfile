@@ -1,6 +1,6 @@
 # docs/deploy.md says how to use this, and how far it has been checked.
 
-FROM rust:1.95-slim-bookworm AS rust
+FROM rust:1.100-slim-bookworm AS rust
 
 # Kernels from CUDA 12 load on drivers from 525 on; CUDA 13's would need 580.
 FROM nvidia/cuda:12.4.1-devel-ubuntu22.04 AS build

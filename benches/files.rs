@@ -63,7 +63,7 @@ fn main() -> Result<()> {
     let (entries, result) = (open(&input)?.collect::<Result<Vec<Entry>>>()?, fitted_result(&task)?);
     for name in ["answers.jsonl", "answers.csv"] {
         time("write", &folder.path().join(name), |path| {
-            let mut file = ResultsFile::at(path.into(), None, IfExists::Overwrite)?;
+            let mut file = ResultsFile::at(path.into(), &[], IfExists::Overwrite)?;
             let fields = task.fields.iter().map(|field| field.name.clone()).collect();
             file.begin(Job::default(), &mut open(&input)?, fields, |_, _| {})?;
             entries.iter().try_for_each(|entry| file.write(&entry.row, &result))?;

@@ -55,7 +55,7 @@ impl Device {
     /// In bytes.
     pub fn free_memory(&self) -> Result<usize> {
         match self {
-            Self::Cpu(cpu) => Ok(cpu.free_memory()),
+            Self::Cpu(cpu) => cpu.free_memory(),
             Self::Cuda(cuda) => cuda.free_memory(),
         }
     }

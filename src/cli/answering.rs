@@ -35,6 +35,11 @@ pub fn load_classifier(
     head: Option<(Head, PathBuf)>,
     decode: Decode,
 ) -> Result<(Checkpoint, Classifier)> {
+    if task.review_below.is_some() && !matches!(decode, Decode::Exact | Decode::Fitted) {
+        say("warning: these answers have no confidence, so the task's \"review_below\" sends none to review");
+    }
+    let mut shared = shared.clone();
+    shared.model = shared.model.or_else(|| Some(head.as_ref()?.0.model().into()));
     let (checkpoint, engine) = shared.load()?;
     let mut classifier = Classifier::new(engine, &checkpoint, task)?;
     match (decode, head) {

@@ -101,7 +101,9 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
         (_, true) => IfExists::Resume,
         _ => IfExists::Refuse,
     };
-    let output = args.output.map(|path| ResultsFile::at(path, args.file.as_deref(), if_exists)).transpose()?;
+    let inputs: Vec<_> = args.file.iter().chain(&args.head).map(PathBuf::as_path).collect();
+    let output = args.output.filter(|path| path != "-");
+    let output = output.map(|path| ResultsFile::at(path, &inputs, if_exists)).transpose()?;
 
     // A file's faults are found before the model is loaded, and a pipe's first ticket finds the model ready.
     let input = Input { file: args.file, text: args.text.unwrap_or_default(), reading: args.reading.into() };

@@ -1,6 +1,6 @@
 //! `trieage evaluate`: scores saved results against labels.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
@@ -63,9 +63,12 @@ pub fn run(args: Args) -> Result<Done> {
     let assumed = given.is_none();
     let task = given.map_or_else(|| assumed_task(&tickets), Ok)?;
     let mut key = AnswerKey::new(&task, &tickets).with_context(|| args.labels.display().to_string())?;
-    if let Some(head) = &head {
-        key.leave_out(head.text_hashes()).with_context(|| args.labels.display().to_string())?;
-    }
+    let fitted_on = match &head {
+        Some(head) => head.text_hashes().clone(),
+        None if runs.iter().flatten().any(|result| result.has_confidence) => task.example_hashes(),
+        None => BTreeSet::new(),
+    };
+    key.leave_out(&fitted_on).with_context(|| args.labels.display().to_string())?;
     if assumed {
         eprintln!("{}", assumption(&task));
     }

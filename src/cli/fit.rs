@@ -9,7 +9,7 @@ use serde_json::json;
 use trieage::eval::Expectation;
 use trieage::records::{Reading, Repeats, Ticket, Tickets, json_line};
 use trieage::task::fitted::{Examples, HeadFile, task_from_labels};
-use trieage::task::{Classifier, spell_alike, type_cells};
+use trieage::task::{Classifier, tidy_labels};
 
 use super::answering::budget;
 use super::file_args::{FileArgs, leave_out_bad_rows};
@@ -109,10 +109,7 @@ fn read(path: &Path, reading: &Reading, has_task: bool) -> Result<Vec<Ticket>> {
     tickets.iter().for_each(|ticket| repeats.see(ticket));
     repeats.warning().into_iter().for_each(|warning| say(format_args!("warning: {warning}")));
     if !has_task {
-        spell_alike(&mut tickets, &[]);
-    }
-    if !has_task && is_table {
-        type_cells(&mut tickets);
+        tidy_labels(&mut tickets, is_table);
     }
     Ok(tickets)
 }

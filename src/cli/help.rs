@@ -45,6 +45,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
     ("inspect", &["inspect --schema schema.json", r#"inspect --text "I was charged twice.""#]),
     ("check", &["check --schema schema.json texts.jsonl"]),
+    ("serve", &["serve --head queue.head", "serve --task tickets --port 9000"]),
+    ("task", &["task tickets my-task"]),
     ("fetch", &["fetch --model HuggingFaceTB/SmolLM2-360M-Instruct"]),
     ("doctor", &["doctor", "doctor --device cuda --model HuggingFaceTB/SmolLM2-360M-Instruct"]),
     (

@@ -23,6 +23,7 @@ mod serve;
 mod shared;
 mod summary;
 mod table;
+mod task;
 mod task_args;
 mod trie_drawing;
 mod walk_drawing;
@@ -67,6 +68,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Says of each text whether the masks of a schema, regex or grammar let it through to its end
     Check(check::Args),
+    /// Writes a built-in task into a new folder, to edit
+    Task(task::Args),
     /// Downloads the model ahead of its first use, and prints its folder
     Fetch,
     /// Names the device, and checks its kernels against the CPU
@@ -93,6 +96,7 @@ fn run(cli: Cli) -> Result<Done> {
         Command::Serve(args) => serve::run(args, &cli.shared),
         Command::Inspect(args) => inspect::run(args, &cli.shared),
         Command::Check(args) => check::run(args, &cli.shared),
+        Command::Task(args) => task::run(args),
         Command::Doctor => doctor::run(&cli.shared),
         Command::Fetch => fetch::run(&cli.shared),
         Command::Completions { shell } => completions(shell),

@@ -1,6 +1,5 @@
 //! `trieage serve`: the model, and perhaps a task, over HTTP.
 
-use std::env::VarError;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use trieage::server::{Notice, Served, Settings, serve};
 use trieage::task::fitted::Head;
 use trieage::task::{Classifier, Decode, Options};
 
-use super::answering::{choose_decode, load_classifier, probability};
+use super::answering::{budget, choose_decode, load_classifier, probability};
 use super::task_args::TaskArgs;
 use super::{Done, Shared, wrong_usage};
 
@@ -29,11 +28,13 @@ pub struct Args {
     no_api_key: bool,
 
     /// Requests accepted at once, running or waiting; one more gets a 429
-    #[arg(long, value_name = "N", default_value_t = 128, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    #[arg(long, value_name = "N", default_value_t = Settings::QUEUE)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=4096))]
     queue: u16,
 
     /// How long a client may take over its headers or its body, or may leave a reply unread
-    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::CLIENT_TIMEOUT_SECONDS)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     client_timeout: u16,
 
     /// For /v1/classify: a head from `trieage fit`, which brings its own task
@@ -48,6 +49,10 @@ pub struct Args {
     #[arg(long, value_name = "P", value_parser = probability)]
     review_below: Option<f64>,
 
+    /// /v1/classify keeps the start and end of a longer ticket, this many tokens in all [default: as for `classify`]
+    #[arg(long, value_name = "N", value_parser = budget)]
+    shorten_to: Option<usize>,
+
     #[command(flatten)]
     task: TaskArgs,
 }
@@ -59,30 +64,25 @@ fn address(text: &str) -> Result<IpAddr> {
 pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     let head = args.head.as_deref().map(Head::read).transpose()?;
     let task = args.task.given()?.or_else(|| head.as_ref().map(|head| head.task.clone()));
-    if task.is_none() && (args.decode.is_some() || args.review_below.is_some()) {
-        wrong_usage("--decode and --review-below are for /v1/classify; add --task, --schema or --head");
+    if task.is_none() && (args.decode.is_some() || args.review_below.is_some() || args.shorten_to.is_some()) {
+        wrong_usage("--decode, --review-below and --shorten-to are for /v1/classify; add --task, --schema or --head");
     }
     if args.decode == Some(Decode::Free) {
         wrong_usage("/v1/classify answers only under its schema; use --decode greedy, exact or fitted");
     }
-    let task = task.map(|task| {
+    let task = task.map(|mut task| {
+        task.shorten_to = args.shorten_to.or(task.shorten_to);
         let decode = choose_decode(args.decode, &task, head.is_some());
         let options = Options { decode, review_below: args.review_below, ..Options::default() };
         options.check().unwrap_or_else(|error| wrong_usage(error));
         (task, options)
     });
 
-    // Not an option, so that it shows in no list of processes.
-    let key = match std::env::var("TRIEAGE_API_KEY") {
-        Err(VarError::NotPresent) => None,
-        key => Some(key.unwrap_or_default()),
-    };
     let settings = Settings {
-        address: SocketAddr::new(args.host, args.port),
-        key,
         waives_key: args.no_api_key,
         queue: args.queue.into(),
         client_timeout: Duration::from_secs(args.client_timeout.into()),
+        ..Settings::at(SocketAddr::new(args.host, args.port))
     };
     let shared = shared.clone();
     let load = move || {

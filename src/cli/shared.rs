@@ -13,7 +13,8 @@ use super::progress;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model and device")]
 pub struct Shared {
-    /// A folder, a GGUF file, or NAME[@REVISION][:QUANT] on the hub [default: Qwen/Qwen2.5-0.5B-Instruct]
+    /// A folder, a GGUF file, or NAME[@REVISION][:QUANT] on the hub [default: a head's own, else
+    /// Qwen/Qwen2.5-0.5B-Instruct]
     #[arg(long, global = true, env = "TRIEAGE_MODEL")]
     pub model: Option<String>,
 

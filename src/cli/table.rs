@@ -1,10 +1,10 @@
 //! Tables for people to read, in one style for every command.
 
-use comfy_table::{CellAlignment, Table};
+use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
 use trieage::records::printable;
 
 /// No frame, and one rule under the header.
-const STYLE: &str = "     ──            ";
+const STYLE: TableStyle = TableStyle::new().header_separator(LineStyle::none().fill('─').junction('─'));
 
 /// A table whose first `text_columns` columns are set left and the rest, the numbers, right.
 /// Cells may hold users' text: control characters are spelled out.
@@ -14,7 +14,7 @@ pub fn table<Row: IntoIterator<Item: AsRef<str>>>(
     text_columns: usize,
 ) -> String {
     let mut table = Table::new();
-    table.load_preset(STYLE).set_header(cells(header)).add_rows(rows.into_iter().map(cells));
+    table.load_style(STYLE).set_header(cells(header)).add_rows(rows.into_iter().map(cells));
     for column in table.column_iter_mut().skip(text_columns) {
         column.set_cell_alignment(CellAlignment::Right);
     }

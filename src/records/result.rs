@@ -1,6 +1,7 @@
 //! What is written for each ticket.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -25,6 +26,9 @@ pub struct ResultRow {
     /// Set where the model read only the ticket's start and end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shortened: Option<Shortened>,
+    /// Of signature and quoted mail, which a head leaves out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unread_words: Option<NonZeroUsize>,
     /// Each field's probabilities over all answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probabilities: Option<PerField<Vec<Probability>>>,

@@ -22,6 +22,8 @@ pub struct SavedResult {
     pub uncertain: bool,
     /// The other: nothing in the ticket fitted a grounded field, so nothing was written.
     pub unanswerable: bool,
+    /// As a fitted answer has.
+    pub has_confidence: bool,
     /// Its id is then text, whatever the ticket's was.
     pub is_from_table: bool,
 }
@@ -36,6 +38,7 @@ impl SavedResult {
             text_hash: row.text_hash.clone(),
             uncertain: row.problem == Some(Problem::Uncertain),
             unanswerable: row.problem == Some(Problem::Ungrounded) && row.raw.is_empty(),
+            has_confidence: row.confidence.is_some(),
             is_from_table: false,
         }
     }
@@ -85,6 +88,7 @@ fn in_json(row: Row, number: usize) -> Result<SavedResult> {
         text_hash: row["text_hash"].as_str().map(str::to_owned),
         uncertain: row["problem"] == "uncertain",
         unanswerable: row["problem"] == "ungrounded" && row["raw"] == "",
+        has_confidence: row["confidence"].is_number(),
         is_from_table: false,
     })
 }
@@ -107,6 +111,9 @@ fn completion_reply(row: &Value) -> Result<Reply> {
     let choice = &completion["choices"][0];
     if choice.is_null() {
         return Ok(Reply::failed("the response holds no answer"));
+    }
+    if choice["finish_reason"].is_null() {
+        return Ok(Reply::failed("the response has no finish_reason, as when its stream broke off"));
     }
     let message = &choice["message"];
     let call = given(&message["tool_calls"][0]["function"]).or(given(&message["function_call"]));

@@ -44,6 +44,18 @@ pub struct Settings {
     pub client_timeout: Duration,
 }
 
+impl Settings {
+    pub const QUEUE: u16 = 128;
+    pub const CLIENT_TIMEOUT_SECONDS: u16 = 30;
+
+    /// The default limits, and the key in `TRIEAGE_API_KEY`: no option takes it, so that no list of processes shows it.
+    pub fn at(address: SocketAddr) -> Self {
+        let key = std::env::var_os("TRIEAGE_API_KEY").map(|key| key.into_string().unwrap_or_default());
+        let client_timeout = Duration::from_secs(Self::CLIENT_TIMEOUT_SECONDS.into());
+        Self { address, key, waives_key: false, queue: Self::QUEUE.into(), client_timeout }
+    }
+}
+
 /// What the operator should hear of. No request's text is ever among it.
 pub enum Notice {
     Listening(SocketAddr),

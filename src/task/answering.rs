@@ -1,8 +1,11 @@
 //! One ticket at a time: its request, and then its row. Whoever runs the scheduler does what lies between.
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Result, anyhow};
 
 use super::Prepared;
+use super::fitted::message_of;
 use super::method::{Decode, Method, Options};
 use crate::engine::decode::Answer;
 use crate::engine::{Engine, Request};
@@ -42,6 +45,10 @@ impl Answering {
     pub fn row(&self, prepared: &Prepared, asked: &Asked, answer: &mut Answer) -> ResultRow {
         self.method.spell(prepared, answer);
         let mut row = ResultRow { shortened: asked.shortened, ..prepared.judge(&asked.ticket, answer) };
+        if let (Decode::Fitted, Ok(text)) = (self.decode, &asked.ticket.text) {
+            let words = |text: &str| text.split_whitespace().count();
+            row.unread_words = NonZeroUsize::new(words(text).saturating_sub(words(&message_of(text))));
+        }
         if row.action == Action::Retry {
             row.action = Action::Review;
         }

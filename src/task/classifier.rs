@@ -203,6 +203,7 @@ impl Prepared {
             message: verdict.message,
             text_hash: ticket.text.as_deref().ok().map(text_hash),
             shortened: None,
+            unread_words: None,
             probabilities: None,
             path_probabilities: None,
             confidence: None,

@@ -1,4 +1,4 @@
-//! The task file, and the built-in tasks, which are such files embedded in the binary.
+//! The task file.
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
@@ -8,35 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Labels, Task, checked_budget};
+use super::{BuiltIn, Labels, Task, checked_budget};
 use crate::records::{Reading, Ticket, Tickets, parse_strict, read_json, read_text, tickets_in};
 
-/// The built-in task that is used where none is named.
-pub const BUILT_IN: &str = "tickets";
-
 const VERSION: u32 = 1;
-
-/// A task file and its tickets, from a folder of `data/`.
-struct BuiltIn {
-    name: &'static str,
-    task: &'static str,
-    tickets: [(&'static str, &'static str); 2],
-}
-
-macro_rules! built_in {
-    ($($name:literal),*) => {
-        [$(BuiltIn {
-            name: $name,
-            task: include_str!(concat!("../../data/", $name, "/task.json")),
-            tickets: [
-                ("development.jsonl", include_str!(concat!("../../data/", $name, "/development.jsonl"))),
-                ("test.jsonl", include_str!(concat!("../../data/", $name, "/test.jsonl"))),
-            ],
-        }),*]
-    };
-}
-
-const BUILT_INS: [BuiltIn; 3] = built_in!("tickets", "tickets-fr", "analysis");
 
 /// The keys of a task file, less `version`. The schema and the tickets are each given in place, or as a path.
 #[derive(Deserialize)]
@@ -56,11 +31,11 @@ struct TaskFile {
 impl Task {
     /// A built-in task by its name, or else the task file at that path.
     pub fn load(name_or_file: &str) -> Result<Task> {
-        if let Some(built_in) = BUILT_INS.iter().find(|built_in| built_in.name == name_or_file) {
-            let file = TaskFile::parse(parse_strict(built_in.task)?)?;
-            return file.into_task(Path::new(built_in.name), &|name, _| embedded_tickets(built_in, name));
+        if let Some(built_in) = BuiltIn::named(name_or_file) {
+            let file = TaskFile::parse(parse_strict(built_in.file("task.json")?)?)?;
+            return file.into_task(Path::new(name_or_file), &|name, _| tickets_in(built_in.file(name)?));
         }
-        let (path, names) = (Path::new(name_or_file), BUILT_INS.map(|built_in| built_in.name).join("`, `"));
+        let (path, names) = (Path::new(name_or_file), BuiltIn::names().join("`, `"));
         ensure!(
             path.exists(),
             "no task or file is named {name_or_file:?}; give a task file's path, or one of `{names}`"
@@ -70,11 +45,6 @@ impl Task {
         let task = TaskFile::parse(read_json(path)?).and_then(|file| file.into_task(path, &tickets_beside));
         task.with_context(|| name_or_file.to_owned())
     }
-}
-
-fn embedded_tickets(built_in: &BuiltIn, name: &str) -> Result<Vec<Ticket>> {
-    let (_, rows) = built_in.tickets.iter().find(|(file, _)| *file == name).context("not embedded")?;
-    tickets_in(rows)
 }
 
 /// Gives the tickets of a file that the task names.

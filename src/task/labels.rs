@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
-use super::spelling::Spellings;
 use super::Task;
+use super::spelling::Spellings;
 use crate::constraint::{Field, Property};
 use crate::records::{Ticket, excerpt};
 

@@ -2,6 +2,7 @@
 
 mod answering;
 mod budget;
+mod built_in;
 mod classifier;
 mod file;
 pub mod fitted;
@@ -14,21 +15,23 @@ mod prompt;
 mod spelling;
 mod writer;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::constraint::{Field, Outline, Property};
 pub use crate::records::Reply;
-use crate::records::Ticket;
+use crate::records::{Ticket, text_hash};
 pub use answering::{Answering, Asked};
 pub use budget::checked_budget;
+pub use built_in::{BUILT_IN, BuiltIn};
 pub use classifier::{Classified, Classifier, Prepared};
-pub use file::BUILT_IN;
 pub use gate::{Gate, Verdict};
 pub use generate::generate;
 pub use labels::{Label, Labels, fields_in_labels};
 pub use method::{Decode, Options};
-pub use spelling::{spell_alike, type_cells};
+pub use spelling::{spell_alike, tidy_labels};
 pub use writer::Writer;
 
 #[derive(Clone, Debug)]
@@ -82,6 +85,11 @@ impl Task {
             max_tokens: None,
             shorten_to: None,
         }
+    }
+
+    /// By these, scoring leaves out the tickets that its head was fitted on.
+    pub fn example_hashes(&self) -> BTreeSet<String> {
+        self.examples.iter().flat_map(|ticket| ticket.text.as_deref()).map(text_hash).collect()
     }
 
     /// Whether its examples can give it a head.

@@ -53,7 +53,7 @@ fn commonest<'a>(labels: impl Iterator<Item = &'a Map<String, Value>>) -> HashMa
 
 /// Where no task gives types to a table's cells: a column that holds only whole numbers, or only true and false, gets
 /// those. `007` stays text.
-pub fn type_cells(tickets: &mut [Ticket]) {
+fn type_cells(tickets: &mut [Ticket]) {
     let typed = |cell: &Value| {
         let text = folded(cell.as_str()?);
         text.parse().ok().filter(|value: &Value| (value.is_boolean() || value.is_i64()) && plain(value) == text)
@@ -64,5 +64,13 @@ pub fn type_cells(tickets: &mut [Ticket]) {
         if let Some(value) = typed(cell).filter(|_| !textual.contains(field)) {
             *cell = value;
         }
+    }
+}
+
+/// Readies labels that will make a task of their own: one spelling a value, and types for a table's cells.
+pub fn tidy_labels(tickets: &mut [Ticket], is_table: bool) {
+    spell_alike(tickets, &[]);
+    if is_table {
+        type_cells(tickets);
     }
 }

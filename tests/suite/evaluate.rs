@@ -128,6 +128,7 @@ fn chat_completions_are_judged_by_the_same_gate() -> Result<()> {
         (json!({"error": {"message": "rate limit"}}), Some("error")),
         (json!({"choices": []}), Some("error")),
         (json!(null), Some("error")),
+        (json!({"choices": [{"message": {"content": RIGHT}, "finish_reason": null}]}), Some("error")),
         (completion(json!({"content": RIGHT}), "abort"), Some("error")),
         (completion(json!({"content": null, "refusal": "I cannot."}), "stop"), Some("refusal")),
         (completion(json!({"content": RIGHT}), "length"), Some("truncated")),

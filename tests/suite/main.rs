@@ -11,6 +11,7 @@ mod constraint;
 mod cuda;
 mod decoding;
 mod devices;
+mod docs;
 mod emulator;
 mod evaluate;
 mod experiment;
@@ -61,6 +62,7 @@ fn main() {
         records::trials(),
         files::trials(),
         help::trials(),
+        docs::trials(),
         task::trials(),
         gate::trials(),
         evaluate::trials(),

@@ -69,10 +69,11 @@ impl Cpu {
     }
 
     /// The bytes that the system can give without swapping, within a container's limit.
-    pub fn free_memory(&self) -> usize {
-        let mut system = sysinfo::System::new();
+    pub fn free_memory(&self) -> Result<usize> {
+        let mut system = sysinfo::System::new()?;
         system.refresh_memory();
-        system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory)) as usize
+        let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+        Ok(system.available_memory().min(limit) as usize)
     }
 }
 

@@ -31,11 +31,11 @@ pub struct ResultsFile {
 }
 
 impl ResultsFile {
-    /// Checks the place, and touches nothing.
-    pub fn at(path: PathBuf, input: Option<&Path>, if_exists: IfExists) -> Result<Self> {
+    /// Checks the place, and touches nothing. None of `inputs` is ever replaced.
+    pub fn at(path: PathBuf, inputs: &[&Path], if_exists: IfExists) -> Result<Self> {
         let name = path.display();
         ensure!(
-            !input.is_some_and(|input| is_same_file(input, &path)),
+            !inputs.iter().any(|input| is_same_file(input, &path)),
             "{name} is the input; write the results to another file"
         );
         ensure!(

@@ -134,8 +134,9 @@ pub fn result_in(columns: &[String], cells: &[String], id: Value) -> Result<Resu
         _ => "stop",
     };
     let lengths: Vec<usize> = cell("shortened")?.unwrap_or_default().split(' ').flat_map(str::parse).collect();
+    let confidence = cell("confidence")?.and_then(|cell| cell.replace(',', ".").parse::<f64>().ok());
     Ok(serde_json::from_value(json!({
         "id": id, "raw": raw, "finish_reason": finish_reason, "problem": problem, "action": cell("action")?,
-        "message": cell("message")?, "shortened": (lengths.len() == 2).then_some(lengths),
+        "message": cell("message")?, "shortened": (lengths.len() == 2).then_some(lengths), "confidence": confidence,
     }))?)
 }

@@ -108,8 +108,9 @@ impl Head {
         let tensors = TENSORS.iter().map(|name| Ok(file.tensor(name)?.data())).collect::<Result<Vec<_>>>()?;
         ensure!(file.tensor(CHECKSUM)?.data() == checksum(text, &tensors), "its checksum does not match");
 
-        let Description { task: SavedTask { name, schema, prompt, review_below, max_tokens, shorten_to }, about, .. } =
-            serde_json::from_str::<Description<About>>(text)?;
+        let Description {
+            task: SavedTask { name, schema, prompt, review_below, max_tokens, shorten_to }, about, ..
+        } = serde_json::from_str::<Description<About>>(text)?;
         let sizes = [about.hidden, about.columns];
         let is_size = |size: &usize| (1..1 << 20).contains(size) && size.is_multiple_of(WIDTH_MULTIPLE);
         ensure!(sizes.iter().all(is_size), "its sizes, {sizes:?}, are not a head's");

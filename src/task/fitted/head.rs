@@ -95,6 +95,11 @@ impl Head {
         &self.about.text_hashes
     }
 
+    /// The name or path of the model that it was fitted with.
+    pub fn model(&self) -> &str {
+        &self.about.model
+    }
+
     /// The layers that its pass runs.
     pub fn depth(&self) -> usize {
         self.about.depths.deepest()

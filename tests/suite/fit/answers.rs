@@ -16,6 +16,9 @@ tests!(
     a_low_confidence_goes_to_review_with_its_output,
     signatures_and_quoted_history_do_not_change_an_answer,
     text_that_only_looks_like_a_wrapper_is_kept,
+    a_row_counts_the_words_that_were_left_out,
+    a_head_brings_its_model_and_is_never_written_over,
+    the_examples_of_a_task_are_left_out_of_its_fitted_scores,
     a_bad_ticket_fails_alone,
     a_head_from_one_back_end_works_on_the_other,
     a_ticket_on_cuda_is_one_graph_and_only_scores_come_back,
@@ -109,6 +112,34 @@ fn text_that_only_looks_like_a_wrapper_is_kept() -> Result<()> {
         ("it is lost\nSent from my old address, and never came", "it is lost"),
     ];
     assert_eq!(read_alike(&pairs.map(|(one, other)| (one.to_owned(), other)))?, [false; 11]);
+    Ok(())
+}
+
+fn a_row_counts_the_words_that_were_left_out() -> Result<()> {
+    let rows = ["my parcel is lost\n\nKind regards,\nAl Bo", "my parcel is lost"].map(|text| json!({"text": text}));
+    let results = classify(&fitted()?, &rows, &[])?.exits_with(0).rows()?;
+    assert_eq!([results[0].get("unread_words"), results[1].get("unread_words")], [Some(&json!(4)), None]);
+    Ok(())
+}
+
+fn a_head_brings_its_model_and_is_never_written_over() -> Result<()> {
+    let (folder, answer) = (fitted()?, ["classify", "--text", "parcel", "--head", "head", "--device", "cpu", "-o"]);
+    assert_eq!(folder.run(answer.into_iter().chain(["-"]))?.exits_with(0).rows()?.len(), 1);
+    folder.run(answer.into_iter().chain(["head", "--overwrite"]))?.fails_saying(&["head is the input"]);
+    Ok(())
+}
+
+fn the_examples_of_a_task_are_left_out_of_its_fitted_scores() -> Result<()> {
+    let (folder, schema) = (Folder::new()?, super::schema(&["accounts", "post", "repairs"]));
+    folder.write("task.json", json!({"version": 1, "schema": schema, "examples": tickets(0..12)}).to_string())?;
+    folder.write_rows("all.jsonl", &tickets(0..20))?;
+    for (decode, output, scored) in [("fitted", "a.jsonl", 8), ("fitted", "b.csv", 8), ("greedy", "c.jsonl", 20)] {
+        let task = ["--task", "task.json"];
+        super::run(&folder, &[&["classify", "all.jsonl", "--decode", decode, "-o", output], &task[..]].concat())?
+            .exits_with(0);
+        let scores = folder.run(["evaluate", output, "--labels", "all.jsonl", "--json"].into_iter().chain(task))?;
+        assert_eq!(scores.exits_with(0).json()?["labelled"], scored, "{output}");
+    }
     Ok(())
 }
 

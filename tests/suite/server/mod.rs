@@ -7,7 +7,7 @@ mod decisions;
 mod guards;
 mod lifetime;
 mod refusals;
-mod rig;
+pub mod rig;
 
 tests![;
     chat::trials(),
