@@ -2,7 +2,7 @@
 // each Draw's allowed scores among the results, lowest id first; a token's place there is its *rank*. Nothing is
 // sorted: the least weight that top-k or top-p keeps is found bit by bit, with one sum over the scores for each bit.
 //
-// Launch:   grid (draws), block 1024.
+// Launch:   grid (draws), block 512.
 // Bound by: one SM's bandwidth from L2: 4 bytes an allowed token for each sum. A draw takes 3 sums, top-k and top-p
 //           32 more each, and a listed token one.
 #include "batch.cuh"
@@ -10,7 +10,7 @@
 
 namespace sampling {
 
-constexpr uint32_t THREADS = WARP * WARP;
+constexpr uint32_t WARPS = 16, THREADS = WARPS * WARP;
 constexpr float FULL_WEIGHT = 1u << 31;
 
 using Total = unsigned long long;
@@ -18,15 +18,16 @@ using Total = unsigned long long;
 // The sum or maximum of `amount(i)` for i below `count`, in every thread. Here and below, the whole block must call.
 template <bool IS_SUM, class Amount>
 __device__ Total reduce(uint32_t count, Amount amount) {
-    __shared__ Total of_warp[WARP];
+    __shared__ Total of_warp[WARPS];
     Total own = 0;
+#pragma unroll 8
     for (uint32_t i = threadIdx.x; i < count; i += THREADS) own = IS_SUM ? own + amount(i) : max(own, Total(amount(i)));
     own = IS_SUM ? sum_across(own) : max_across(own);
     if (lane_index() == 0) of_warp[warp_index()] = own;
     __syncthreads();
-    own = of_warp[lane_index()];
+    own = of_warp[lane_index() % WARPS];
     __syncthreads();
-    return IS_SUM ? sum_across(own) : max_across(own);
+    return IS_SUM ? sum_across<WARPS>(own) : max_across<WARPS>(own);
 }
 
 struct Place {
@@ -129,7 +130,7 @@ __device__ inline void list(uint32_t* out, const Allowed& tokens, float highest,
 
 }  // namespace sampling
 
-extern "C" __global__ void __launch_bounds__(sampling::THREADS)
+extern "C" __global__ void __launch_bounds__(sampling::THREADS, 2)
     draw(const Batch* batch,
          uint32_t* results,  // as the masked argmax left them
          uint32_t words) {   // in a mask

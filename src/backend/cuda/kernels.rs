@@ -33,7 +33,7 @@ const BLOCK_SIZES: [(&str, u32); 15] = [
     ("attend_128", 128),
     ("compare", 256),
     ("copy_pages", 128),
-    ("draw", 1024),
+    ("draw", 512),
     ("embed", 128),
     ("gather_reads", 128),
     ("norm_heads", 128),

@@ -179,7 +179,7 @@ fn a_mangled_grammar_is_refused_or_works() -> Result<()> {
     let scraps = "::= : | ( ) [ ] [^ { } , {2} {0} {99999999999} \" \\ \\x \\u12 \\ud800 * + ? . .. ~ - -> / # % \n é \0 root start list";
     let scraps: Vec<&str> = scraps.split(' ').collect();
     let (mut refused, mut walked) = (0, 0);
-    for seed in 0..6000 {
+    for seed in 0..8000 {
         let rng = &mut Rng::with_seed(seed);
         let mut characters: Vec<char> = if seed % 4 == 0 { LARK } else { GBNF }.chars().collect();
         for _ in 0..rng.usize(1..=4) {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 pub use cuda_emulator::{Event, Settings};
@@ -15,12 +15,7 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// Call first in `main`. With no real card, starts the test program afresh with the emulator on its library path,
 /// which the loader reads only at a start. Tests, and the commands that they run, then find a CUDA device either way.
 pub fn ensure_a_device() {
-    let library = test_program().with_file_name("libcuda_emulator.so");
-    fs::create_dir_all(emulator_folder()).expect("the target folder can be written");
-    match std::os::unix::fs::symlink(library, emulator_folder().join("libcuda.so")) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => panic!("cannot link the emulator: {error}"),
-        _ => {}
-    }
+    link_emulator().expect("the emulator is built, and the target folder can be written");
     if !is_emulated() && !has_real_card() {
         let error =
             Command::new(test_program()).args(env::args_os().skip(1)).envs(on_emulator(&Settings::default())).exec();
@@ -62,9 +57,23 @@ fn test_program() -> PathBuf {
     env::current_exe().expect("a process knows its program")
 }
 
-/// Beside the library, so that each profile links to its own.
+/// Beside the binary, so that each profile links to its own.
 fn emulator_folder() -> PathBuf {
-    test_program().with_file_name("emulated-driver")
+    Path::new(env!("CARGO_BIN_EXE_trieage")).with_file_name("emulated-driver")
+}
+
+/// Cargo gives each build of a crate a folder, `build/CRATE/HASH/out`, and does not say which one a test belongs with.
+fn link_emulator() -> Result<()> {
+    let builds = fs::read_dir(emulator_folder().with_file_name("build").join("cuda-emulator"))?;
+    let libraries = builds.flatten().map(|build| build.path().join("out/libcuda_emulator.so"));
+    let dated = libraries.filter_map(|library| Some((library.metadata().ok()?.modified().ok()?, library)));
+    let ((_, newest), link) = (dated.max().context("no library")?, emulator_folder().join("libcuda.so"));
+    if fs::read_link(&link).is_ok_and(|linked| linked == newest) {
+        return Ok(());
+    }
+    fs::create_dir_all(emulator_folder())?;
+    fs::remove_file(&link).ok();
+    Ok(std::os::unix::fs::symlink(newest, link)?)
 }
 
 fn library_path() -> Vec<PathBuf> {

@@ -127,11 +127,6 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn store_words(self, to: &mut [u32], a: __m256i) {
-        unsafe { _mm256_storeu_si256(to[..8].as_mut_ptr().cast(), a) }
-    }
-
-    #[inline(always)]
     fn and(self, a: __m256i, b: __m256i) -> __m256i {
         unsafe { _mm256_and_si256(a, b) }
     }

@@ -117,11 +117,6 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn store_words(self, to: &mut [u32], a: __m512i) {
-        unsafe { _mm512_storeu_si512(to[..16].as_mut_ptr().cast(), a) }
-    }
-
-    #[inline(always)]
     fn and(self, a: __m512i, b: __m512i) -> __m512i {
         unsafe { _mm512_and_si512(a, b) }
     }

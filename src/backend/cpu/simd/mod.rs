@@ -81,7 +81,6 @@ pub trait Simd: Copy + Send + Sync {
 
     fn splat_word(self, word: u32) -> Self::Words;
     fn load_words(self, from: &[u32]) -> Self::Words;
-    fn store_words(self, to: &mut [u32], a: Self::Words);
     fn and(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn or(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn shift_left(self, a: Self::Words, bits: usize) -> Self::Words;

@@ -122,11 +122,6 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn store_words(self, to: &mut [u32], a: [u32; 4]) {
-        to[..4].copy_from_slice(&a);
-    }
-
-    #[inline(always)]
     fn and(self, a: [u32; 4], b: [u32; 4]) -> [u32; 4] {
         from_fn(|lane| a[lane] & b[lane])
     }
