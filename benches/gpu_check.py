@@ -87,7 +87,7 @@ def main() -> int:
         for name, stage in STAGES.items():
             print(f"{name:14}", end="", file=sys.stderr, flush=True)
             result = stages[name] = run_stage(stage, setting)
-            note = result.get("error", result.get("reason", "")).partition("\n")[0]
+            note = str(result.get("error", result.get("reason", ""))).partition("\n")[0]
             print(f"{result['status']:8}{result['stage_seconds']:6.1f} s  {note}".rstrip(), file=sys.stderr)
             report["table"] = table.rows(stages, has_targets=not args.rehearse)
             # After every stage, so that a crash loses only the stages after it.

@@ -13,7 +13,7 @@ use crate::model::Checkpoint;
 use crate::records::{Reading, ResultRow, SavedResult, Ticket, Tickets};
 use crate::server::{self, Served, Settings};
 use crate::task::fitted::{Examples, Head, HeadFile, task_from_labels};
-use crate::task::{Classifier, Decode, Options, Task, tidy_labels};
+use crate::task::{Classifier, Decode, Options, Task, add_unseen_values, tidy_labels};
 
 /// A model with a task, ready to answer tickets. It runs on the NVIDIA card if there is one, and else on the CPU.
 ///
@@ -90,11 +90,13 @@ impl Triage {
     }
 
     /// Answers a file that has a column of labels for each field, and scores the tickets that it was not fitted on.
+    /// A label that it cannot give counts as wrong, and a row that cannot be read is an error.
     pub fn evaluate(&mut self, labelled: impl AsRef<Path>) -> Result<Scores> {
         let reading = Reading::default().with_labels(self.task().fields.iter().map(|field| &field.name), &[])?;
-        let mut tickets = Tickets::open(labelled.as_ref(), &reading)?.into_all()?;
-        tickets.retain(|ticket| ticket.text.is_ok() || ticket.label.is_some());
-        let mut key = AnswerKey::new(self.task(), &tickets)?;
+        let tickets = Tickets::open(labelled.as_ref(), &reading)?.into_all()?;
+        let mut task = self.task().clone();
+        add_unseen_values(&mut task, &tickets);
+        let mut key = AnswerKey::new(&task, &tickets)?;
         key.leave_out(&self.fitted_on)?;
         let rows = self.classify_all(&tickets)?;
         key.score(&rows.iter().zip(&tickets).map(|(row, ticket)| SavedResult::of(row, ticket.line)).collect::<Vec<_>>())

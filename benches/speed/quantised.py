@@ -92,7 +92,7 @@ def divergence(bench: Bench, model: str, recipe: str) -> Rows:
     script = Path(__file__).with_name("f32_logits.py")
     output_of(os.environ["BENCH_CONVERTER_PYTHON"], script, bench.files.folder(model), bench.scratch)
 
-    longest, ours, theirs = max(len(tokens) for tokens, _ in dumps), [], []
+    longest, ours, theirs = max(len(tokens) for tokens, _ in dumps), list[float](), list[float]()
     peer = llama_cpp.Llama(setup.model, n_ctx=longest, logits_all=True, n_threads_batch=bench.threads, verbose=False)
     bench.opened.callback(peer.close)
     for index, (tokens, logits) in enumerate(dumps):

@@ -101,7 +101,7 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
         (_, true) => IfExists::Resume,
         _ => IfExists::Refuse,
     };
-    let inputs: Vec<_> = args.file.iter().chain(&args.head).map(PathBuf::as_path).collect();
+    let inputs: Vec<_> = args.file.iter().chain(&args.head).chain(&task.files).map(PathBuf::as_path).collect();
     let output = args.output.filter(|path| path != "-");
     let output = output.map(|path| ResultsFile::at(path, &inputs, if_exists)).transpose()?;
 

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 use trieage::eval::{AnswerKey, Comparison, Scores, assumed_task};
-use trieage::records::{Reading, SavedResult, Ticket, Tickets, json_line, plain, printable, read_results};
+use trieage::records::{Reading, SavedResult, Ticket, Tickets, excerpt, json_line, plain, printable, read_results};
 use trieage::task::fitted::Head;
-use trieage::task::{BUILT_IN, Task, spell_alike};
+use trieage::task::{BUILT_IN, Task, add_unseen_values, spell_alike};
 
 use super::file_args::{FileArgs, leave_out_bad_rows};
 use super::task_args::TaskArgs;
@@ -61,7 +61,12 @@ pub fn run(args: Args) -> Result<Done> {
     let mut runs: Vec<_> = files.iter().map(|path| read_results(path, &reading)).collect::<Result<_>>()?;
     let tickets = read_labels(&args.labels, reading, &args.label_column, given.as_ref(), &mut runs)?;
     let assumed = given.is_none();
-    let task = given.map_or_else(|| assumed_task(&tickets), Ok)?;
+    let mut task = given.map_or_else(|| assumed_task(&tickets), Ok)?;
+    let unseen = if head.is_some() { add_unseen_values(&mut task, &tickets) } else { Vec::new() };
+    if !unseen.is_empty() {
+        let values = excerpt(&Value::from(unseen).to_string(), 200);
+        say(format_args!("warning: the head cannot give the labels {values}, so those tickets count as wrong"));
+    }
     let mut key = AnswerKey::new(&task, &tickets).with_context(|| args.labels.display().to_string())?;
     let fitted_on = match &head {
         Some(head) => head.text_hashes().clone(),
@@ -70,7 +75,7 @@ pub fn run(args: Args) -> Result<Done> {
     };
     key.leave_out(&fitted_on).with_context(|| args.labels.display().to_string())?;
     if assumed {
-        eprintln!("{}", assumption(&task));
+        say(assumption(&task));
     }
     let scores: Vec<Scores> =
         files.iter().zip(&runs).map(|(path, run)| score(&key, path, run)).collect::<Result<_>>()?;
@@ -109,7 +114,12 @@ fn read_labels(
 
     let file = Tickets::open(path, &reading.with_labels(fields, columns)?)?;
     file.note().into_iter().for_each(say);
-    let (is_table, mut tickets) = (file.is_table(), file.into_all()?);
+    let (is_table, columns, mut tickets) = (file.is_table(), file.columns(), file.into_all()?);
+    ensure!(
+        !is_table || tickets.iter().any(|ticket| ticket.label.is_some()),
+        "{}: no ticket has a label; name their column with --label-column FIELD=COLUMN, among {columns}",
+        path.display()
+    );
     leave_out_bad_rows(&mut tickets, false);
     if task.is_none() {
         spell_alike(&mut tickets, if is_table { &answers } else { &[] });
@@ -128,7 +138,10 @@ fn read_labels(
 fn score(key: &AnswerKey, path: &Path, results: &[SavedResult]) -> Result<Scores> {
     let scores = key.score(results).with_context(|| path.display().to_string())?;
     if scores.counts.missing == scores.counts.labelled {
-        eprintln!("warning: no result in {} has a labelled ticket's id (1 and \"1\" differ)", path.display());
+        say(format_args!(
+            "warning: no result in {} has a labelled ticket's id (1, \"1\" and \"001\" differ)",
+            path.display()
+        ));
     }
     Ok(scores)
 }

@@ -12,7 +12,7 @@ use trieage::records::printable;
 use trieage::task::{BUILT_IN, Task};
 
 use super::table::table;
-use super::{Done, Shared};
+use super::{Done, Shared, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub struct Args {
 
 pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     if args.task.is_none() {
-        eprintln!("Using the built-in task `{BUILT_IN}`; name your own with --task.");
+        say(format_args!("Using the built-in task `{BUILT_IN}`; name your own with --task."));
     }
     let task = Task::load(args.task.as_deref().unwrap_or(BUILT_IN))?;
     let experiment = Experiment::new(&task, args.out.as_deref(), args.overwrite)?;
@@ -55,9 +55,9 @@ fn progress() -> impl Fn(Event) {
     move |event| match event {
         Event::Planned(answers) => bar.set_length(answers as u64),
         Event::Answered => bar.inc(1),
-        Event::Stage(stage) if bar.is_hidden() => eprintln!("{stage}"),
+        Event::Stage(stage) if bar.is_hidden() => say(stage),
         Event::Stage(stage) => bar.set_message(stage),
-        Event::Note(note) => bar.suspend(|| eprintln!("{}", printable(&note))),
+        Event::Note(note) => bar.suspend(|| say(&note)),
     }
 }
 

@@ -10,7 +10,7 @@ use trieage::records::printable;
 use trieage::task::generate;
 
 use super::constraint_args::ConstraintArgs;
-use super::{Done, Shared, wrong_usage};
+use super::{Done, Shared, say, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,7 +61,7 @@ impl SamplingArgs {
         };
         sampling.check().unwrap_or_else(|error| wrong_usage(error));
         if seed.is_none() && sampling.temperature > 0.0 {
-            eprintln!("Sampling with --seed {}.", sampling.seed);
+            say(format_args!("Sampling with --seed {}.", sampling.seed));
         }
         sampling
     }
@@ -83,7 +83,10 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     match answer.finish {
         Finish::Stop => Ok(Done::Fine),
         Finish::Length => {
-            eprintln!("The reply was cut off after {} tokens; raise --max-tokens for more.", answer.tokens.len());
+            say(format_args!(
+                "The reply was cut off after {} tokens; raise --max-tokens for more.",
+                answer.tokens.len()
+            ));
             // Free text is of use as far as it goes, but half an object is not.
             Ok(if constraint.is_some() { Done::WithFailures } else { Done::Fine })
         }

@@ -10,7 +10,7 @@ use trieage::eval::profile::{CHARTS, Options, Profile, Subject};
 use trieage::model::{Checkpoint, Config, Recipe};
 
 use super::profile_tables::tables;
-use super::{Done, Shared, progress};
+use super::{Done, Shared, progress, say};
 
 const JSON_FILE: &str = "profile.json";
 
@@ -48,7 +48,7 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
     let device = shared.device().open()?;
     let subject = match &args.shape {
         Some(shape) => {
-            eprintln!("Using seeded random weights in the shape of {shape}; nothing is downloaded.");
+            say(format_args!("Using seeded random weights in the shape of {shape}; nothing is downloaded."));
             Subject::of_shape(shape, args.quant)?
         }
         None => Subject::of_checkpoint(Checkpoint::open(shared.model(), &progress::downloads())?)?,
@@ -83,7 +83,7 @@ fn save(path: &Path, text: &str, overwrite: bool) -> Result<()> {
     let file = if overwrite { File::create(path) } else { File::create_new(path) };
     let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
-    eprintln!("wrote {}", path.display());
+    say(format_args!("wrote {}", path.display()));
     Ok(())
 }
 
@@ -92,7 +92,7 @@ fn stages() -> impl Fn(&'static str, usize, usize) {
     let bar = progress::stages();
     move |stage, done, total| {
         if done == 0 && !stderr().is_terminal() {
-            eprintln!("{stage}");
+            say(stage);
         }
         bar(stage, done, total);
     }

@@ -20,7 +20,7 @@ pub fn downloads() -> impl Fn(Download) {
     let bar = RefCell::new(ProgressBar::hidden());
     move |Download { file, done, total }| {
         if done == 0 {
-            eprintln!("downloading {file} ({})", HumanBytes(total));
+            say(format_args!("downloading {file} ({})", HumanBytes(total)));
             let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left");
             let style = style.expect("the template is valid");
             bar.replace(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear));

@@ -21,18 +21,20 @@ pub enum Results {
 
 /// The answer's top-level keys, each of which gets a column.
 pub fn answer_keys(task: &Task) -> Vec<String> {
-    task.fields.iter().map(|field| field.name.clone()).collect()
+    task.properties.iter().map(|property| property.name.clone()).collect()
 }
 
 impl Results {
     pub fn standard_output(task: &Task) -> Self {
-        if !stdout().is_terminal() {
+        if !stdout().is_terminal() || task.properties.is_empty() {
             return Self::Pipe;
         }
-        let columns = task.fields.iter().map(|field| {
-            let texts = field.values.iter().map(plain).chain([field.name.clone()]);
-            let width = texts.map(|text| excerpt(&text, WIDEST_VALUE).chars().count()).max();
-            (field.name.clone(), width.unwrap_or_default())
+        let columns = answer_keys(task).into_iter().map(|key| {
+            let width = task.fields.iter().find(|field| field.name == key).map_or(WIDEST_VALUE + 1, |field| {
+                let texts = field.values.iter().map(plain).chain([key.clone()]);
+                texts.map(|text| excerpt(&text, WIDEST_VALUE).chars().count()).fold(0, usize::max)
+            });
+            (key, width)
         });
         Self::Terminal { columns: columns.collect(), started: false }
     }

@@ -11,7 +11,7 @@ use trieage::task::{Classifier, Decode, Options};
 
 use super::answering::{budget, choose_decode, load_classifier, probability};
 use super::task_args::TaskArgs;
-use super::{Done, Shared, wrong_usage};
+use super::{Done, Shared, say, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,13 +98,10 @@ pub fn run(args: Args, shared: &Shared) -> Result<Done> {
 }
 
 fn tell(notice: Notice) {
-    eprintln!(
-        "{}",
-        match notice {
-            Notice::Listening(address) => format!("Listening on http://{address}"),
-            Notice::Ready => "Ready.".into(),
-            Notice::DeviceFailed(error) => format!("error: {error:#}"),
-            Notice::Stopping => "Stopping once what was accepted is answered; a second signal stops at once.".into(),
-        }
-    );
+    say(match notice {
+        Notice::Listening(address) => format!("Listening on http://{address}"),
+        Notice::Ready => "Ready.".into(),
+        Notice::DeviceFailed(error) => format!("error: {error:#}"),
+        Notice::Stopping => "Stopping once what was accepted is answered; a second signal stops at once.".into(),
+    });
 }

@@ -9,6 +9,8 @@ use trieage::task::{BUILT_IN, Task};
 
 use super::constraint_args::read_schema;
 
+use super::say;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Task")]
 pub struct TaskArgs {
@@ -31,7 +33,9 @@ impl TaskArgs {
         let Some(path) = &self.schema else { return self.task.as_deref().map(Task::load).transpose() };
         let (schema, prompt) = (read_schema(path)?, self.prompt.as_deref().map(read_text).transpose()?);
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        Task::from_schema(name, schema, prompt).map(Some).with_context(|| path.display().to_string())
+        let files: Vec<_> = self.schema.iter().chain(&self.prompt).cloned().collect();
+        let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+        Ok(Some(Task { files, ..Task::from_schema(name, schema, prompt).context(names.join(" with "))? }))
     }
 
     /// The task that was named. Naming none is wrong usage, and exits as such.
@@ -43,7 +47,7 @@ impl TaskArgs {
     /// The task that was named, or else the built-in one, with a note that says so.
     pub fn or_built_in(&self) -> Result<Task> {
         self.given()?.map(Ok).unwrap_or_else(|| {
-            eprintln!("Using the built-in task `{BUILT_IN}`; name your own with --task or --schema.");
+            say(format_args!("Using the built-in task `{BUILT_IN}`; name your own with --task or --schema."));
             Task::load(BUILT_IN)
         })
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::constraint::Field;
-use crate::records::{Ticket, excerpt};
+use crate::records::{Ticket, excerpt, is_blank};
 use crate::task::{Gate, Label, Labels, Task};
 
 #[derive(Clone)]
@@ -76,7 +76,7 @@ fn read_labels(name: &str, gate: &Gate, tickets: &mut [Ticket]) -> Result<Vec<Va
                 values.extend(seen.insert(given.clone()).then(|| given.clone()));
             }
             None => ensure!(
-                Labels::is_blank(given),
+                is_blank(given),
                 "line {line} (id {id}): the label's {name:?} is {}, which the schema does not allow; fix label or schema",
                 excerpt(&given.to_string(), 60)
             ),

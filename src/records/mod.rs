@@ -10,7 +10,7 @@ mod write;
 
 pub use json::{json_line, parse_strict, read_json};
 pub use read::{
-    Arrivals, Entry, Format, Reading, Repeats, Row, Tickets, is_pipe, read_strings, read_tickets, tickets_in,
+    Arrivals, Entry, Format, Reading, Repeats, Row, Tickets, is_blank, is_pipe, read_strings, read_tickets, tickets_in,
 };
 pub use result::{
     Action, Attempt, FinishReason, PathProbability, PerField, Probability, Problem, Reply, ResultRow, Shortened,

@@ -31,13 +31,13 @@ pub(super) fn open_text(path: &Path, encoding: Option<&'static Encoding>) -> Res
     Ok(Box::new(decoder.build(open_bytes(path)?)))
 }
 
-/// Reads a whole schema, prompt or task file.
+/// Reads a whole schema, prompt or task file. Its line ends become `\n`, since a model tells them apart.
 pub fn read_text(path: &Path) -> Result<String> {
     let (name, mut bytes) = (path.display(), Vec::new());
     let mut reader = open_text(path, None)?.take(MAX_BYTES as u64 + 1);
     reader.read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() <= MAX_BYTES, "{name} is over the limit of {} MiB; is it the right file?", MAX_BYTES >> 20);
-    String::from_utf8(bytes).map_err(|error| {
+    String::from_utf8(bytes).map(|text| text.replace("\r\n", "\n").replace('\r', "\n")).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         anyhow!("{name}: line {}: not UTF-8; save the file as UTF-8", valid.split(|&byte| byte == b'\n').count())
     })

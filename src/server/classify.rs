@@ -50,7 +50,8 @@ struct Results {
 
 impl ServedTask {
     pub fn new(engine: &mut Engine, prepared: Prepared, options: &Options) -> anyhow::Result<Self> {
-        let with_probabilities = Options { probabilities: options.decode == Decode::Greedy, ..options.clone() };
+        let probabilities = options.decode == Decode::Greedy && prepared.task.is_finite;
+        let with_probabilities = Options { probabilities, ..options.clone() };
         let answering = Answering::new(engine, &prepared, options)?;
         let explaining = Answering::new(engine, &prepared, &with_probabilities)?;
         Ok(Self { prepared, answering, explaining })
@@ -100,6 +101,9 @@ fn read_body(service: &Service, mut body: Fields) -> Result<Body> {
 fn read_text(service: &Service, answering: &Answering, mut body: Fields) -> Result<Pending> {
     let mut ticket = Ticket::from_text(&body.required::<String>("text")?);
     ticket.id = body.take("id").unwrap_or(ticket.id);
+    if ticket.id.is_f64() {
+        return Err(body.invalid("id", "is a number whose digits cannot be kept exactly; put it in quotes"));
+    }
     body.finish(|key| key == "model")?;
     let (asked, request) = answering.request(&task_of(service)?.prepared, ticket);
     Ok(Pending { asked, request })

@@ -13,11 +13,11 @@ use crate::constraint::{Compiled, Compiler, Grammar, Source, Trie};
 use crate::engine::Engine;
 use crate::engine::decode::{Constraint, ForcedTokens};
 
-const MOST_KEPT: usize = 128;
+const MOST_KEPT: usize = 512;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
-/// The masks of one request's trie.
-const MAX_MASK_BYTES: usize = 64 << 20;
+/// The masks of one request's tries.
+pub const MAX_MASK_BYTES: usize = 64 << 20;
 
 /// A generous guess at what a compiled constraint holds, besides masks, for each byte of its source.
 const BYTES_A_SOURCE_BYTE: usize = 32;
@@ -113,6 +113,10 @@ impl Entry {
 }
 
 impl KeptTrie {
+    pub fn mask_bytes(&self) -> usize {
+        self.trie.mask_bytes()
+    }
+
     pub fn on_device(&self, engine: &mut Engine) -> Result<Arc<Constraint>> {
         if let Some(constraint) = self.on_device.get() {
             return Ok(constraint.clone());

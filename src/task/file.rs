@@ -25,21 +25,23 @@ struct TaskFile {
     tests: Option<Value>,
     review_below: Option<Value>,
     max_tokens: Option<Value>,
-    shorten_to: Option<usize>,
+    shorten_to: Option<Value>,
 }
 
 impl Task {
-    /// A built-in task by its name, or else the task file at that path.
+    /// A built-in task by its name, or else the task file at that path, or `task.json` in that folder.
     pub fn load(name_or_file: &str) -> Result<Task> {
         if let Some(built_in) = BuiltIn::named(name_or_file) {
             let file = TaskFile::parse(parse_strict(built_in.file("task.json")?)?)?;
-            return file.into_task(Path::new(name_or_file), &|name, _| tickets_in(built_in.file(name)?));
+            let task = file.into_task(Path::new(name_or_file), &|name, _| tickets_in(built_in.file(name)?))?;
+            return Ok(Task { files: Vec::new(), ..task });
         }
         let (path, names) = (Path::new(name_or_file), BuiltIn::names().join("`, `"));
         ensure!(
             path.exists(),
             "no task or file is named {name_or_file:?}; give a task file's path, or one of `{names}`"
         );
+        let path = &if path.is_dir() { path.join("task.json") } else { path.into() };
         let tickets_beside =
             |name: &str, reading: &Reading| Tickets::open(&path.with_file_name(name), reading)?.into_all();
         let task = TaskFile::parse(read_json(path)?).and_then(|file| file.into_task(path, &tickets_beside));
@@ -62,6 +64,9 @@ impl TaskFile {
     }
 
     fn into_task(self, path: &Path, open: OpenTickets) -> Result<Task> {
+        let named = [Some(&self.schema), self.examples.as_ref(), self.tests.as_ref()].into_iter().flatten();
+        let named = named.filter_map(Value::as_str).chain(self.prompt_file.as_deref());
+        let files = named.map(|name| path.with_file_name(name)).chain([path.into()]).collect();
         let schema = match self.schema {
             Value::String(name) => read_json(&path.with_file_name(name))?,
             schema => schema,
@@ -79,14 +84,15 @@ impl TaskFile {
             valid.with_context(|| format!("\"review_below\" is {given}; give a number from 0 to 1"))
         };
         let review_below = self.review_below.map(probability).transpose()?;
-        let count = |given: Value| {
+        let count = |key: &str, given: Value| {
             let valid = NonZeroUsize::deserialize(&given).ok().map(usize::from);
-            valid.with_context(|| format!("\"max_tokens\" is {given}; give a whole number above 0"))
+            valid.with_context(|| format!("{key:?} is {given}; give a whole number above 0"))
         };
-        let max_tokens = self.max_tokens.map(count).transpose()?;
+        let max_tokens = self.max_tokens.map(|given| count("max_tokens", given)).transpose()?;
+        let shorten_to = self.shorten_to.map(|given| count("shorten_to", given)).transpose()?;
         let name = self.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         let task = Task::from_schema(name, schema, prompt)?;
-        let shorten_to = self.shorten_to.map(checked_budget).transpose().context("\"shorten_to\"")?;
+        let shorten_to = shorten_to.map(checked_budget).transpose().context("\"shorten_to\"")?;
         let reading = Reading::default().with_labels(task.fields.iter().map(|field| &field.name), &[])?;
         let open = |name: &str| open(name, &reading);
         let examples = labelled_tickets(self.examples, &task, open).context("\"examples\"")?;
@@ -95,7 +101,7 @@ impl TaskFile {
         if let Some(ticket) = tests.iter().find(|ticket| learnt.contains(&ticket.text)) {
             bail!("test ticket {} is also an example, which would flatter its score; remove one of them", ticket.id);
         }
-        Ok(Task { examples, tests, review_below, max_tokens, shorten_to, ..task })
+        Ok(Task { examples, tests, review_below, max_tokens, shorten_to, files, ..task })
     }
 }
 

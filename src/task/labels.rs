@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::Task;
 use super::spelling::Spellings;
 use crate::constraint::{Field, Property};
-use crate::records::{Ticket, excerpt};
+use crate::records::{Ticket, excerpt, is_blank};
 
 /// For each field, the place of the right value among the field's values; `None` where the label is blank.
 pub type Label = Vec<Option<usize>>;
@@ -40,9 +40,8 @@ impl<'a> Labels<'a> {
         self.places[field].get(value).copied()
     }
 
-    /// Whether a value stands for "not labelled", as it does unless its field allows it.
-    pub fn is_blank(value: &Value) -> bool {
-        value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty())
+    fn place_in_any_spelling(&self, field: usize, value: &Value) -> Option<usize> {
+        self.place(field, value).or_else(|| self.spellings[field].place(value))
     }
 
     /// A ticket's label, or `None` if it labels no field. A row with neither text nor label is an error, because it
@@ -69,8 +68,8 @@ impl<'a> Labels<'a> {
         }
         let place = |(index, field): (usize, &Field)| {
             let Some(value) = given.get(&field.name) else { return Ok(None) };
-            let place = self.place(index, value).or_else(|| self.spellings[index].place(value));
-            if place.is_none() && !Self::is_blank(value) {
+            let place = self.place_in_any_spelling(index, value);
+            if place.is_none() && !is_blank(value) {
                 let found = excerpt(&value.to_string(), 60);
                 let allowed = excerpt(&serde_json::to_string(&field.values)?, 200);
                 bail!("the label's {:?} is {found}, but the schema allows {allowed}; fix label or schema", field.name);
@@ -81,6 +80,20 @@ impl<'a> Labels<'a> {
     }
 }
 
+/// A head knows only the values that it was fitted on. Adds the others in the labels to its task's fields, though not
+/// to its schema, so that such a ticket is scored as wrong. Returns them.
+pub fn add_unseen_values(task: &mut Task, tickets: &[Ticket]) -> Vec<Value> {
+    let (known, mut added) = (task.fields.clone(), Vec::new());
+    let labels = Labels::new(&known);
+    for Field { name, mut values, .. } in fields_in_labels(tickets) {
+        let Some(index) = known.iter().position(|field| field.name == name) else { continue };
+        values.retain(|value| labels.place_in_any_spelling(index, value).is_none());
+        task.fields[index].values.extend_from_slice(&values);
+        added.extend(values);
+    }
+    added
+}
+
 /// Fields and values in the order that they first appear.
 pub fn fields_in_labels(tickets: &[Ticket]) -> Vec<Field> {
     let (mut fields, mut places, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
@@ -89,7 +102,7 @@ pub fn fields_in_labels(tickets: &[Ticket]) -> Vec<Field> {
             fields.push(Field { name: name.clone(), description: None, values: Vec::new() });
             fields.len() - 1
         });
-        if !Labels::is_blank(value) && seen.insert((name, value)) {
+        if !is_blank(value) && seen.insert((name, value)) {
             fields[place].values.push(value.clone());
         }
     }

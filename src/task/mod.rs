@@ -16,6 +16,7 @@ mod spelling;
 mod writer;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -29,7 +30,7 @@ pub use built_in::{BUILT_IN, BuiltIn};
 pub use classifier::{Classified, Classifier, Prepared};
 pub use gate::{Gate, Verdict};
 pub use generate::generate;
-pub use labels::{Label, Labels, fields_in_labels};
+pub use labels::{Label, Labels, add_unseen_values, fields_in_labels};
 pub use method::{Decode, Options};
 pub use spelling::{spell_alike, tidy_labels};
 pub use writer::Writer;
@@ -57,6 +58,8 @@ pub struct Task {
     pub max_tokens: Option<usize>,
     /// The tokens of a longer ticket's start and end that are kept. With none, it is never shortened.
     pub shorten_to: Option<usize>,
+    /// What it was read from, which no result may replace.
+    pub files: Vec<PathBuf>,
 }
 
 impl Task {
@@ -84,6 +87,7 @@ impl Task {
             review_below: None,
             max_tokens: None,
             shorten_to: None,
+            files: Vec::new(),
         }
     }
 

@@ -5,9 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::Labels;
 use crate::constraint::Field;
-use crate::records::{Ticket, folded, plain};
+use crate::records::{Ticket, folded, is_blank, plain};
 
 /// Finds a field's value from another spelling of it.
 pub(super) struct Spellings(HashMap<String, Option<usize>>);
@@ -58,7 +57,7 @@ fn type_cells(tickets: &mut [Ticket]) {
         let text = folded(cell.as_str()?);
         text.parse().ok().filter(|value: &Value| (value.is_boolean() || value.is_i64()) && plain(value) == text)
     };
-    let cells = tickets.iter().flat_map(|ticket| &ticket.label).flatten().filter(|(_, cell)| !Labels::is_blank(cell));
+    let cells = tickets.iter().flat_map(|ticket| &ticket.label).flatten().filter(|(_, cell)| !is_blank(cell));
     let textual: HashSet<_> = cells.filter(|(_, cell)| typed(cell).is_none()).map(|(field, _)| field.clone()).collect();
     for (field, cell) in tickets.iter_mut().flat_map(|ticket| &mut ticket.label).flatten() {
         if let Some(value) = typed(cell).filter(|_| !textual.contains(field)) {

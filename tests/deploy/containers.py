@@ -101,7 +101,7 @@ def run_confined(config: Json, name: str, image: Stage, binary: Path, volumes: P
 
 def serve_and_ask(service: Json) -> str:
     health = shlex.join(service["healthcheck"]["test"][1:])
-    ask = """curl -sS 127.0.0.1:8080/classify --json '{"text": "I was charged twice."}'"""
+    ask = """curl -sS 127.0.0.1:8080/v1/classify --json '{"text": "I was charged twice."}'"""
     return f"""
         if {health} 2>/dev/null; then echo "healthy with no server" >&2; exit 1; fi
         "$@" & server=$!

@@ -78,7 +78,10 @@ def check_decisions(client: openai.OpenAI) -> None:
     decision = client.decisions.create(model="any", input=TICKET, questions=questions)
     # The client builds its types without checking them, so they are checked here.
     refund, team, impact = type(decision).model_validate(decision.to_dict()).answers
-    assert refund.type == "predicate" and refund.name == "refund" and refund.probability > 0.5, refund
+    assert refund.type == "predicate" and refund.name == "refund", refund
+    # A small model leans to one answer, so only the order of two inputs says anything.
+    [other] = client.decisions.create(model="any", input="Thanks, it works well now.", questions=questions[:1]).answers
+    assert other.type == "predicate" and other.probability < refund.probability, (other, refund)
     assert team.type == "choice" and team.choice == "billing", team
     assert impact.type == "score" and 0 < impact.score < 1, impact
 

@@ -97,7 +97,7 @@ def check_mixed_load(wanted: dict[Call, Any]) -> None:
 
 
 def check_overload(wanted: dict[Call, Any]) -> None:
-    """Requests come at a fixed rate, far above what is served, so with no limit each would wait longer than the last."""
+    """Requests come at a fixed rate, far above what is served, so with no limit the waits would keep growing."""
     queue, count, seconds_apart = 16, 1500, 0.004
     slow = call(CHAT, {"messages": HELLO, "grammar": "root ::= [a-z]{300}"})
 

@@ -25,9 +25,10 @@ impl FittedOps for Cpu {
                 if line.is_new != 0 {
                     blocks.fill(0.0);
                 }
-                for row in span.first_row as usize..(span.first_row + span.rows) as usize {
-                    let (tap, state) = (staged.batch.taps[row], x.line(row));
+                let rows = span.first_row as usize..(span.first_row + span.rows) as usize;
+                for (&tap, row) in staged.batch.taps[rows.clone()].iter().zip(rows) {
                     if tap != Tap::NONE {
+                        let state = x.line(row);
                         let factor = tap.weight / self.length(state);
                         let block = &mut blocks[tap.block as usize * shape.hidden..];
                         block.iter_mut().zip(state).for_each(|(sum, value)| *sum += factor * value);

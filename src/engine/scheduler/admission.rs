@@ -32,7 +32,9 @@ impl<Tag> Scheduler<'_, Tag> {
                 continue;
             }
             let next = self.waiting.remove(index).expect("it was just looked at");
-            let beside_long = is_long && self.running.iter().any(|running| running.is_long);
+            let rows = self.engine.capacity.limits.rows;
+            let holds_much = |other: &Running<Tag>| other.is_long || other.work.sequence.entries() > rows;
+            let beside_long = is_long && self.running.iter().any(holds_much);
             let pages_to_leave = if beside_long { self.engine.capacity.pages / PAGES_FOR_EACH_LEFT } else { 0 };
             let Some(next) = self.start(next, is_long, pages_to_leave) else { continue };
             if self.running.is_empty() {

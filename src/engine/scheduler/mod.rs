@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::decode::{Answer, Decoder, Finish, Next};
 use super::prefixes::Prefixes;
 use super::{Engine, Pass, Sequence, Step, Work};
-use crate::backend::Pick;
+use crate::backend::{PAGE_SLOTS, Pick};
 
 /// Beside other requests, a step too long for one pass gets one part in this many of each, which keeps passes short.
 const PARTS_OF_A_PASS: usize = 4;
@@ -26,6 +26,8 @@ pub struct Request {
 pub struct Scheduler<'e, Tag> {
     engine: &'e mut Engine,
     most_running: usize,
+    /// The cache less what is held for good, such as a task's instructions.
+    usable_entries: usize,
     prefixes: Prefixes,
     waiting: VecDeque<Waiting<Tag>>,
     /// In the order in which they may fill the next pass.
@@ -64,7 +66,8 @@ impl<'e, Tag> Scheduler<'e, Tag> {
     pub fn new(engine: &'e mut Engine, batch: Option<usize>) -> Self {
         let most_running = batch.unwrap_or(engine.capacity.limits.spans).max(1);
         let (waiting, running, finished) = Default::default();
-        Self { engine, most_running, prefixes: Prefixes::new(0), waiting, running, finished }
+        let usable_entries = engine.pool.free_pages() * PAGE_SLOTS;
+        Self { engine, most_running, usable_entries, prefixes: Prefixes::new(0), waiting, running, finished }
     }
 
     /// Keeps up to `sequences` prompts and answers, in pages that nothing else needs. A request that brings no prefix
@@ -131,8 +134,11 @@ impl<'e, Tag> Scheduler<'e, Tag> {
 
     fn queue(&mut self, tag: Tag, answer: Answer, request: Request) -> Result<(), (Tag, String)> {
         let Request { prefix, prompt, mut decoder } = request;
-        let (length, context) = (prefix.entries() + prompt.len(), self.engine.capacity.context);
-        if let Err(needed) = decoder.reserve(context.saturating_sub(length)) {
+        let most_entries = self.usable_entries + prefix.entries() / PAGE_SLOTS * PAGE_SLOTS;
+        let (length, context) = (prefix.entries() + prompt.len(), self.engine.capacity.context.min(most_entries));
+        // A tree takes more entries than positions.
+        let fits = |entries| if length + entries <= most_entries { Ok(()) } else { Err(entries) };
+        if let Err(needed) = decoder.reserve(context.saturating_sub(length)).and_then(fits) {
             let cause = format!(
                 "too long: the prompt has {length} tokens and the answer needs {needed} more, but the context holds \
                  {context}; shorten the text (--shorten-to N keeps a ticket's start and end), or raise --context if the \

@@ -29,7 +29,7 @@ const TYPES: [(GGUFTensorType, Dtype); 9] = [
     (GGUFTensorType::Q6_K, Dtype::Q6K),
 ];
 
-pub(super) const SUPPORTED_FILES: &str = "use the model's Q4_K_M, Q5_K_M, Q6_K or Q8_0 file";
+pub(super) const SUPPORTED_FILES: &str = "use the model's Q4_K_M, Q6_K or Q8_0 file";
 
 pub(super) struct Shard {
     pub path: PathBuf,

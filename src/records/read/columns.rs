@@ -72,7 +72,10 @@ impl Layout {
 }
 
 pub fn no_text(columns: &[String], form: Form) -> String {
-    let other_way = if form == Form::Json { "" } else { ", or add --format text if each line is a ticket" };
+    let other_way = match form {
+        Form::Json => ", or if one of them lists the tickets, give just that list, as `jq .tickets` prints it",
+        Form::Table | Form::Text => ", or add --format text if each line is a ticket",
+    };
     format!("no \"text\" among the columns {}; name the text's with --text-column{other_way}", listed(columns))
 }
 

@@ -62,16 +62,44 @@ impl<R: BufRead> Delimited<R> {
         Ok(Some(match split {
             Split::Whole => Row::of_bytes(first.number, std::mem::take(&mut self.splitter.cells)),
             Split::TooWide => Row::bad(first.number, too_wide()),
-            Split::InQuotes | Split::StrayQuote => self.broken(&first, later),
+            Split::StrayQuote => match self.read_to_end_of_cell(&first, &mut later)? {
+                true => self.broken(&first, &later),
+                false => self.broken_in_first_line(&first, later),
+            },
+            Split::InQuotes => self.broken_in_first_line(&first, later),
         }))
     }
 
-    /// The first line alone, with its quotes as plain characters, which is what they are in many a TSV.
-    fn broken(&mut self, first: &Line, mut later: Vec<Line>) -> Row {
+    /// The lines of a cell with a stray quote inside must not become tickets. Adds them to `later`, and says whether
+    /// the cell was seen to end before any other began.
+    fn read_to_end_of_cell(&mut self, first: &Line, later: &mut Vec<Line>) -> Result<bool> {
+        let delimiter = self.splitter.delimiter;
+        let mut ended = match later.last() {
+            _ if delimiter == b'\t' || first.number <= self.last_read_again => return Ok(false),
+            Some(last) => first_edge_closes(&last.bytes, delimiter),
+            None if memchr::memchr_iter(b'"', &first.bytes).count() % 2 == 1 => None,
+            None => return Ok(false),
+        };
+        let mut bytes = 0;
+        while ended.is_none()
+            && bytes <= MAX_BYTES
+            && let Some(line) = self.line()?
+        {
+            (ended, bytes) = (first_edge_closes(&line.bytes, delimiter), bytes + line.bytes.len() + size_of::<Line>());
+            later.push(line);
+        }
+        Ok(ended == Some(true))
+    }
+
+    fn broken_in_first_line(&mut self, first: &Line, mut later: Vec<Line>) -> Row {
         let fresh = later.split_off(later.partition_point(|line| line.number <= self.last_read_again));
         self.last_read_again = fresh.last().map_or(self.last_read_again, |line| line.number);
         self.again.extend(fresh);
+        self.broken(first, &later)
+    }
 
+    /// The first line alone, with its quotes as plain characters, which is what they are in many a TSV.
+    fn broken(&self, first: &Line, later: &[Line]) -> Row {
         let mut row = Row::of_bytes(first.number, self.splitter.ignoring_quotes(&first.bytes));
         if self.splitter.delimiter != b'\t' || !later.is_empty() {
             let extent = later.last().map(|line| format!(" in a row that runs to line {}", line.number));
@@ -81,6 +109,15 @@ impl<R: BufRead> Delimited<R> {
         }
         row
     }
+}
+
+/// Whether the first quote that stands beside a delimiter or a line's end closes a cell, or opens one.
+fn first_edge_closes(line: &[u8], delimiter: u8) -> Option<bool> {
+    let is_edge = |side: Option<&u8>| side.is_none_or(|&byte| byte == delimiter);
+    memchr::memchr_iter(b'"', line).find_map(|at| match (is_edge(line[..at].last()), is_edge(line.get(at + 1))) {
+        (false, false) => None,
+        (opens, closes) => Some(closes && !(opens && at > 0)),
+    })
 }
 
 impl<R: BufRead> Iterator for Delimited<R> {

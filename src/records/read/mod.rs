@@ -23,6 +23,7 @@ pub use objects::read_strings;
 pub use reading::{Format, Reading};
 pub use repeats::Repeats;
 pub use rows::Row;
+pub use rows::is_blank;
 pub(super) use rows::{Form, Rows};
 pub use start::is_pipe;
 pub(super) use tickets::hold;

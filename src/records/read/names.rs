@@ -6,6 +6,8 @@ use crate::records::text::{excerpt, folded};
 pub type Ranks = &'static [&'static [&'static str]];
 
 pub const BODIES: Ranks = &[
+    // Where these exist, the usual name holds the same as HTML.
+    &["descriptiontext", "bodytext", "plainbody"],
     &[
         "text",
         "description",

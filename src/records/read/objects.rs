@@ -89,7 +89,7 @@ impl<R: BufRead> Items<R> {
                 if item.bytes.len() <= MAX_BYTES {
                     item.bytes.push(byte);
                 }
-                if nesting.closes_with(byte) {
+                if nesting.closes_with(byte) || (byte == b'\n' && nesting.closes_at_line_end(&item.bytes)) {
                     is_whole = true;
                     break;
                 }
@@ -112,6 +112,12 @@ struct Nesting {
 impl Nesting {
     fn is_outside(&self) -> bool {
         self.depth == 0 && !self.in_string
+    }
+
+    /// No string runs over a line's end, so one that is open there had a stray quote, and may have hidden a brace.
+    fn closes_at_line_end(&mut self, item: &[u8]) -> bool {
+        let line = || item.trim_ascii_end().strip_suffix(b",").unwrap_or(item.trim_ascii_end());
+        self.in_string && (self.closes_with(b'"') || (line().ends_with(b"}") && self.closes_with(b'}')))
     }
 
     /// Takes a byte, and says whether it ends the outermost string or bracket.

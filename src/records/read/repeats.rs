@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
-use crate::records::text::excerpt;
+use crate::records::text::{excerpt, plain};
 use crate::records::ticket::Ticket;
 
 /// At least this many of the latest ids are remembered, and at most twice as many, in 9 bytes each.
@@ -24,7 +24,7 @@ impl Repeats {
             std::mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
         }
-        let hash = self.hasher.hash_one(&ticket.id);
+        let hash = self.hasher.hash_one(plain(&ticket.id));
         if !self.newer.insert(hash) || self.older.contains(&hash) {
             self.count += 1;
             self.first

@@ -25,25 +25,31 @@ pub struct Header {
     pub width: usize,
 }
 
-/// The row with the most known names; of equals, the widest and then the first.
+/// A ticket can hold known names too, such as the type `Question` and the channel `Text`, and to take it for the header
+/// would drop the tickets above it. So a later row needs two of three signs: it is wider than all above, it has no
+/// numbers, or it names several parts where no text has been named yet.
 pub fn find_header(rows: &[impl AsRef<[Value]>], reading: &Reading) -> Option<Header> {
     let fields = reading.labels.iter().map(|(field, _)| field);
     let asked: Vec<_> = reading.named_columns().map(|(_, name)| name).chain(fields).map(|name| key(name)).collect();
-    let is_known = |key: &String| asked.contains(key) || [BODIES, SUBJECTS, IDS].iter().any(|all| is_among(key, all));
-    let (mut best, mut widest) = (None::<Header>, 0);
+    let part_of = |key: &String| {
+        [is_among(key, BODIES), is_among(key, SUBJECTS), asked.contains(key), is_among(key, IDS)]
+            .into_iter()
+            .position(|is| is)
+    };
+    let (mut best, mut widest, mut has_text) = (None::<Header>, 0, false);
     for (row, cells) in rows.iter().enumerate() {
         let names: Vec<&str> = cells.as_ref().iter().filter(|cell| !is_blank(cell)).flat_map(Value::as_str).collect();
         let keys = names.iter().filter(|name| name.len() <= LONGEST_NAME).map(|name| key(name));
-        let known = keys.filter(is_known).collect::<HashSet<_>>().len();
-        let header = Header { row, known, width: names.len() };
-        // A ticket of the type `Question` has a known name too, but it has numbers, or is no wider than what is above.
-        let has_numbers = names.iter().any(|name| name.trim().parse::<f64>().is_ok());
-        let stands_out = row == 0 || (!has_numbers && header.width > widest);
-        let could_be = known > 1 || (known == 1 && stands_out);
-        if could_be && best.is_none_or(|best| (known, header.width) > (best.known, best.width)) {
-            best = Some(header);
+        let known: HashSet<_> = keys.filter(|key| part_of(key).is_some()).collect();
+        let parts: HashSet<_> = known.iter().map(part_of).collect();
+        let has_no_numbers = names.iter().all(|name| name.trim().parse::<f64>().is_err());
+        let signs = [names.len() > widest, has_no_numbers, parts.len() > 1 && !has_text];
+        let stands_out = row == 0 || signs.into_iter().filter(|&sign| sign).count() > 1;
+        if stands_out && known.len() >= best.map_or(1, |best| best.known) {
+            best = Some(Header { row, known: known.len(), width: names.len() });
+            has_text = known.iter().any(|key| is_among(key, BODIES) || asked.contains(key));
         }
-        widest = widest.max(header.width);
+        widest = widest.max(names.len());
     }
     best
 }

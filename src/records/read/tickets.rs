@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::columns::{Layout, no_text};
 use super::lines::Line;
-use super::names::listed;
+use super::names::{SUBJECTS, is_among, key, listed};
 use super::objects::json_lines;
 use super::reading::Reading;
 use super::rows::{Form, Row, Rows, is_blank, name_of};
@@ -87,7 +87,13 @@ impl Tickets {
         let sheet = sheets.as_ref().filter(|(_, others)| !others.is_empty()).map(|(sheet, others)| {
             format!(", sheet {} (not {}; --sheet picks another)", listed([sheet]), listed(others))
         });
-        Some(format!("Reading {name}{}: {}.", sheet.unwrap_or_default(), layout.describe(columns)))
+        let is_subject = |&place: &usize| is_among(&key(&columns[place]), SUBJECTS);
+        let lacks_body =
+            reading.text_columns.is_empty() && layout.text.as_array().is_some_and(|[only]| is_subject(only));
+        let doubt =
+            lacks_body.then(|| format!(" That is only the subject; add --text-column for any of {}.", self.columns()));
+        let (sheet, parts) = (sheet.unwrap_or_default(), layout.describe(columns));
+        Some(format!("Reading {name}{sheet}: {parts}.{}", doubt.unwrap_or_default()))
     }
 
     /// Every ticket, within the limits on what is held at once.
@@ -153,8 +159,8 @@ pub fn hold<T>(rows: impl Iterator<Item = Result<T>>, bytes_of: impl Fn(&T) -> u
 impl Ticket {
     /// The ticket in an object such as `{"id": …, "text": …, "label": {…}}`.
     pub fn from_object(object: Map<String, Value>, number: usize, line: usize) -> Ticket {
-        let json = Value::from(object.clone()).to_string();
-        let row = Row::of_object(line, object, json);
+        // Its text is gone, so an id that was parsed as a float cannot be shown to have kept its digits.
+        let row = Row::of_object(line, object, String::new());
         ticket_in(&row, &Layout::of(&row.columns, &Reading::default(), Form::Json), Form::Json, number)
     }
 }

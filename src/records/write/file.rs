@@ -46,7 +46,7 @@ impl ResultsFile {
             !matches!(&*extension(&path), "xlsx" | "xls" | "ods"),
             "{name}: workbooks are not written; name a .csv file, which opens in a spreadsheet"
         );
-        let has_folder = path.parent().is_some_and(|folder| folder == "" || folder.is_dir());
+        let has_folder = path.parent().is_some_and(|folder| folder.is_empty() || folder.is_dir());
         ensure!(has_folder && !path.is_dir(), "cannot write {name}; name a file in a folder that exists");
         Ok(Self { path, if_exists, sheet: None, job: Job::default(), file: None })
     }

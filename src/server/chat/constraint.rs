@@ -117,6 +117,7 @@ fn tool_call(body: &mut Fields) -> Result<Option<Wanted>> {
     let no_arguments = || json!({"type": "object", "properties": {}, "additionalProperties": false});
     let parameters = function.take("parameters").unwrap_or_else(no_arguments);
     let about = function.optional::<String>("description")?.map(|text| format!("\n{text}")).unwrap_or_default();
+    function.finish(|key| key == "strict")?;
     let instruction =
         format!("Reply with the JSON arguments of the function {name}.{about}\nTheir schema: {parameters}");
     Ok(Some(Wanted { source: schema(parameters), param: "tools", tool: Some(Tool { name, instruction }) }))

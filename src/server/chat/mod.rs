@@ -18,6 +18,7 @@ use super::accept::Accepted;
 use super::error::{ApiError, Result};
 use super::worker::{Event, Events};
 use crate::engine::decode::{Answer, Finish};
+use crate::records::parse_strict;
 use reply::{Ending, Piece, Reply};
 use request::{Chat, Plan};
 use text::Text;
@@ -79,7 +80,7 @@ impl Completion {
                 if piece.ending.is_none() {
                     piece.text += &self.text.finish();
                     piece.ending = Some(match answer.finish {
-                        Finish::Stop => Ending::Complete,
+                        Finish::Stop => self.check_keys(&answer).map(|()| Ending::Complete)?,
                         Finish::Length => Ending::TokenLimit,
                         Finish::TooComplex(cause) | Finish::Ungrounded(cause) => {
                             return Err(ApiError::new(StatusCode::BAD_REQUEST, cause));
@@ -92,6 +93,18 @@ impl Completion {
         }
     }
 
+    /// In an object that declares no keys, the masks cannot stop one from coming twice.
+    fn check_keys(&self, answer: &Answer) -> Result<()> {
+        if !self.reply.form.is_json {
+            return Ok(());
+        }
+        let text = self.accepted.service.tokenizer.decode(&answer.tokens);
+        parse_strict(&String::from_utf8_lossy(&text)).map(drop).map_err(|cause| {
+            let message = format!("the model's JSON is not strict ({cause}); give a schema that lists its properties");
+            ApiError::new(StatusCode::BAD_REQUEST, message)
+        })
+    }
+
     /// Token by token, so that where a stop string ends the reply does not depend on how many tokens a pass wrote.
     fn read(&mut self, answer: &Answer, first: usize) -> Piece {
         let (tokenizer, mut piece) = (&self.accepted.service.tokenizer, Piece::default());
@@ -99,7 +112,8 @@ impl Completion {
         for (index, &token) in answer.tokens.iter().enumerate().skip(first) {
             self.reply.completion_tokens += 1;
             piece.logprobs.extend(answer.logprobs.get(index).map(|seen| reply::logprobs(tokenizer, token, seen)));
-            let (text, is_stopped) = self.text.push(tokenizer.bytes(token).unwrap_or_default());
+            let bytes = tokenizer.bytes(token).filter(|_| !tokenizer.is_added(token));
+            let (text, is_stopped) = self.text.push(bytes.unwrap_or_default());
             piece.text += &text;
             if is_stopped {
                 piece.ending = Some(Ending::StopString);

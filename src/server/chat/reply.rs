@@ -13,6 +13,7 @@ const LOWEST_LOGPROB: f32 = -9999.0;
 pub struct Form {
     /// The function whose arguments the text is.
     pub tool: Option<String>,
+    pub is_constrained: bool,
     pub is_json: bool,
     pub with_logprobs: bool,
     pub with_usage_chunk: bool,
@@ -22,7 +23,7 @@ pub struct Reply {
     id: String,
     created: i64,
     model: String,
-    form: Form,
+    pub form: Form,
     prompt_tokens: usize,
     pub cached_tokens: usize,
     pub completion_tokens: usize,
@@ -96,8 +97,8 @@ impl Reply {
     fn finish_reason(&self, ending: Ending) -> &'static str {
         match ending {
             Ending::TokenLimit => "length",
-            // Clients take `stop` to mean that the JSON is whole.
-            Ending::StopString if self.form.is_json => "length",
+            // Clients take `stop` to mean that the text meets its constraint.
+            Ending::StopString if self.form.is_constrained => "length",
             Ending::Complete if self.form.tool.is_some() => "tool_calls",
             Ending::Complete | Ending::StopString => "stop",
         }

@@ -61,6 +61,7 @@ pub fn read(service: &Service, mut body: Fields) -> Result<Chat> {
     let prompt = service.prompt(&messages, "messages")?.tokens;
     let form = Form {
         tool: tool.map(|tool| tool.name.clone()),
+        is_constrained: wanted.is_some(),
         is_json: matches!(wanted, Some(Wanted { source: Source::Schema(_), .. })),
         with_logprobs: writing.logprobs.is_some(),
         with_usage_chunk,
@@ -108,9 +109,7 @@ fn add_instruction(messages: &mut Vec<Message>, instruction: &str) {
 }
 
 fn read_writing(body: &mut Fields, is_constrained: bool) -> Result<Writing> {
-    let limits = 1..=u32::MAX as usize;
-    let (max_tokens, by_its_old_name) =
-        (body.within("max_completion_tokens", limits.clone())?, body.within("max_tokens", limits)?);
+    let max_tokens = read_limit(body, "max_completion_tokens")?.or(read_limit(body, "max_tokens")?);
     let logprobs = match (body.optional("logprobs")?, body.within("top_logprobs", 0..=MOST_TOP_LOGPROBS)?) {
         (Some(true), top) => Some(top.unwrap_or(0)),
         (_, Some(_)) => return Err(body.invalid("top_logprobs", "needs \"logprobs\": true")),
@@ -123,7 +122,16 @@ fn read_writing(body: &mut Fields, is_constrained: bool) -> Result<Writing> {
         top_k: body.within("top_k", -1..=i32::MAX)?.unwrap_or(0).max(0) as u32,
         seed: read_seed(body)?,
     };
-    Ok(Writing { max_tokens: max_tokens.or(by_its_old_name), sampling, logprobs, ..Writing::default() })
+    Ok(Writing { max_tokens, sampling, logprobs, ..Writing::default() })
+}
+
+fn read_limit(body: &mut Fields, key: &str) -> Result<Option<usize>> {
+    match body.optional::<i64>(key)? {
+        // llama.cpp's clients ask for none with -1.
+        None | Some(-1) => Ok(None),
+        Some(limit @ 1..=0xffff_ffff) => Ok(Some(limit as usize)),
+        Some(other) => Err(body.invalid(key, format!("is {other}, but must be from 1 to {}", u32::MAX))),
+    }
 }
 
 fn read_seed(body: &mut Fields) -> Result<u64> {

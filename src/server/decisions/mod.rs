@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use openai::answer as openai;
 pub use systemone::answer as systemone;
 
-use super::constraints::{KeptTrie, Ready};
+use super::constraints::{KeptTrie, MAX_MASK_BYTES, Ready};
 use super::error::{ApiError, Result};
 use super::service::Service;
 use super::worker::Order;
@@ -55,6 +55,7 @@ impl Asking {
         let (shared, closing) = prompt.tokens.split_at(prompt.closing);
 
         let mut open: Vec<(Vec<u32>, Vec<String>, Arc<KeptTrie>)> = Vec::new();
+        let mut mask_bytes = 0;
         // A question with one option answers itself.
         for question in questions.iter().filter(|question| question.options.len() > 1) {
             let names = question.names();
@@ -64,6 +65,13 @@ impl Asking {
             else {
                 return Err(ApiError::invalid("questions", "a question has too many or too long options"));
             };
+            if !open.iter().any(|(.., other)| Arc::ptr_eq(other, &trie)) {
+                mask_bytes += trie.mask_bytes();
+            }
+            if mask_bytes > MAX_MASK_BYTES {
+                let cause = format!("their options need over {} MiB of masks; ask fewer at once", MAX_MASK_BYTES >> 20);
+                return Err(ApiError::invalid("questions", cause));
+            }
             open.push((tokens, names, trie));
         }
 

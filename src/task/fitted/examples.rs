@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::constraint::Field;
-use crate::records::{Ticket, excerpt, plain};
+use crate::records::{Ticket, excerpt, is_blank, plain};
 use crate::task::{Label, Labels, Task, fields_in_labels};
 
 /// The solver holds a number for each pair of rows: 2.5 GB at this many.
@@ -29,8 +29,7 @@ pub struct Examples<'a> {
 
 fn check_rows(tickets: &[Ticket]) -> Result<()> {
     ensure!(!tickets.is_empty(), "there are no rows to fit on; add tickets, each with a text and its labels");
-    let is_labelled =
-        |ticket: &&Ticket| ticket.label.iter().flat_map(Map::values).any(|value| !Labels::is_blank(value));
+    let is_labelled = |ticket: &&Ticket| ticket.label.iter().flat_map(Map::values).any(|value| !is_blank(value));
     ensure!(
         tickets.iter().filter(is_labelled).count() <= MOST_ROWS,
         "there are over {MOST_ROWS} rows with a label, the most that a fit takes; use a sample"

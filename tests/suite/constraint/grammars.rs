@@ -191,7 +191,7 @@ fn a_mangled_grammar_is_refused_or_works() -> Result<()> {
         match TINY.general(&Source::Grammar(text.clone())) {
             Err(error) => {
                 let message = format!("{error:#}");
-                let is_clear = ["line ", "no text can"].iter().any(|start| message.starts_with(start));
+                let is_clear = ["line ", "the rule ", "no text can"].iter().any(|start| message.starts_with(start));
                 assert!(is_clear && !message.contains('\n'), "{message}\n{text}");
                 refused += 1;
             }

@@ -8,6 +8,7 @@ use super::{classify, column, folder, run, tickets};
 tests![
     in_a_table,
     quotes_in_a_tsv_need_not_pair_up,
+    a_stray_quote_makes_no_tickets_of_a_cells_lines,
     in_an_array,
     an_array_that_is_cut_off_keeps_its_answers_and_says_so,
     quotes_that_never_close_cost_linear_time,
@@ -52,10 +53,23 @@ fn quotes_in_a_tsv_need_not_pair_up() -> Result<()> {
     Ok(())
 }
 
+fn a_stray_quote_makes_no_tickets_of_a_cells_lines() -> Result<()> {
+    for cell in ["first\nsaid \"hi\" to me\nthird, fourth", "said \"hi\" to me\nsecond, third", "a\n5\" wide\nb, c"] {
+        let read = tickets("t.csv", format!("id,text\n1,\"{cell}\"\n2,\"next\"\n"))?;
+        let texts: Vec<_> = read.iter().map(|ticket| ticket.text.as_deref().ok()).collect();
+        assert_eq!(texts, [None, Some("next")], "{cell}");
+    }
+    Ok(())
+}
+
 fn in_an_array() -> Result<()> {
-    for (item, cause) in
-        [("7", "not an object"), ("[{}]", "not an object"), ("{\"text\": oops}", "not JSON"), ("{}", "no \"text\"")]
-    {
+    for (item, cause) in [
+        ("7", "not an object"),
+        ("[{}]", "not an object"),
+        ("{\"text\": oops}", "not JSON"),
+        ("{}", "no \"text\""),
+        ("{\"text\": \"5\" wide\"}", "not JSON"),
+    ] {
         let read =
             tickets("t.json", format!("[\n{{\"text\":\n\"a ]}}\\\"\"}},\n{item},\n{{\"text\": \"last\"}}\n]\n"))?;
         assert_eq!(read.iter().map(|ticket| ticket.line).collect::<Vec<_>>(), [2, 4, 5]);

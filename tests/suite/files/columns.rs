@@ -10,6 +10,10 @@ tests![
     usual_names_are_found_in_any_spelling,
     a_doubt_is_never_settled_by_a_guess,
     a_ticket_is_not_taken_for_the_header,
+    a_subject_is_never_taken_for_the_whole_ticket_in_silence,
+    a_label_that_a_head_never_saw_counts_as_wrong,
+    every_property_of_an_answer_gets_a_column,
+    a_prompts_line_ends_change_no_answer,
     fit_never_guesses_its_fields,
     a_label_column_can_have_another_name_than_its_field,
     repeated_ids_get_a_message,
@@ -54,6 +58,60 @@ fn a_ticket_is_not_taken_for_the_header() -> Result<()> {
     classify(&folder, "t.csv", &[])?.fails_saying(&["\"Nr\", \"Art\", \"Anliegen\"", "--text-column"]);
     let rows = classify(&folder, "t.csv", &["--text-column", "Anliegen", "--id-column", "Nr"])?.rows()?;
     assert_eq!(column(&rows, "id"), json!(["1", "2"]));
+    for header in ["Date,Channel,Type,Message", "Channel,Message"] {
+        let cells =
+            |row: [&str; 4]| if header.starts_with("Date") { row.join(",") } else { [row[1], row[2]].join(",") };
+        let rows = [["3 May", "Email", "Problem", "Late"], ["4 May", "Text", "Question", "By card?"]].map(cells);
+        assert_eq!(tickets("t.csv", format!("{header}\n{}\n", rows.join("\n")))?.len(), 2, "{header}");
+    }
+    Ok(())
+}
+
+fn a_subject_is_never_taken_for_the_whole_ticket_in_silence() -> Result<()> {
+    let both = r#"{"subject": "Late", "description": "<p>It is.</p>", "description_text": "It is."}"#;
+    assert_eq!(tickets("t.jsonl", both)?[0].text.as_deref(), Ok("Late\n\nIt is."));
+    let folder = folder()?;
+    folder.write("t.csv", "subject,Anliegen\nLate,Wo ist es?\n")?;
+    assert!(classify(&folder, "t.csv", &[])?.stderr.contains("only the subject"));
+    Ok(())
+}
+
+fn a_label_that_a_head_never_saw_counts_as_wrong() -> Result<()> {
+    let folder = folder()?;
+    folder.write("t.csv", "text,team\nmy bill,a\na parcel,b\nthat invoice,a\nno packet,b\n")?;
+    folder.write("new.csv", "text,team\nit crashes,c\n")?;
+    run(&folder, &["fit", "t.csv", "--label-column", "team", "-o", "head"])?.exits_with(0);
+    run(&folder, &["classify", "new.csv", "--head", "head", "-o", "out.csv"])?.exits_with(0);
+    let scored =
+        run(&folder, &["evaluate", "out.csv", "--labels", "new.csv", "--head", "head", "--json"])?.exits_with(0);
+    let scores = scored.json()?;
+    assert!(scores["labelled"] == 1 && scores["exact"] == 0.0 && scored.stderr.contains("[\"c\"]"), "{scored:?}");
+    Ok(())
+}
+
+fn every_property_of_an_answer_gets_a_column() -> Result<()> {
+    let (folder, fields) =
+        (folder()?, json!({"amount": {"type": "integer", "minimum": 7, "maximum": 8}, "team": {"enum": ["a", "b"]}}));
+    folder.write("schema.json", json!({"properties": fields, "required": ["amount", "team"]}).to_string())?;
+    folder.write("t.csv", "text\nmy bill\n")?;
+    classify(&folder, "t.csv", &["-o", "out.csv"])?.exits_with(0);
+    let sheet = super::cells(&folder.path("out.csv"), b',')?;
+    assert!(
+        sheet[0][1..3] == ["predicted_amount", "predicted_team"] && ["7", "8"].contains(&&*sheet[1][1]),
+        "{sheet:?}"
+    );
+    classify(&folder, "t.csv", &["-o", "schema.json", "--overwrite"])?.fails_saying(&["schema.json is the input"]);
+    Ok(())
+}
+
+fn a_prompts_line_ends_change_no_answer() -> Result<()> {
+    let folder = folder()?;
+    folder.write("t.csv", "text\nmy bill\n")?;
+    let answer = |end: &str| {
+        folder.write("prompt.txt", ["Classify.", "Reply in JSON."].join(end))?;
+        classify(&folder, "t.csv", &["--prompt", "prompt.txt", "--decode", "exact"])?.exits_with(0).rows()
+    };
+    assert_eq!([answer("\r\n")?, answer("\r")?], [answer("\n")?, answer("\n")?]);
     Ok(())
 }
 

@@ -11,6 +11,8 @@ use crate::support::models::fixture;
 tests![
     rows_are_those_of_the_command_line,
     a_fitted_ticket_gets_its_turn_beside_an_endless_chat,
+    a_schema_that_is_not_finite_is_served,
+    an_id_never_loses_digits,
     the_path_spells_the_answer_and_marks_its_forks,
     the_service_routes_answer_as_clients_expect,
 ];
@@ -20,7 +22,7 @@ const CLASSIFY: &str = "/v1/classify";
 fn rows_are_those_of_the_command_line() -> Result<()> {
     let (folder, model) = (Folder::new()?, fixture("tiny-qwen2"));
     let mut tickets: Vec<_> = (0..70).map(|index| json!({"text": format!("Parcel {index} is late.")})).collect();
-    tickets.extend([json!({"id": "blank", "text": " "}), json!({"id": 7.5}), json!({"text": "word ".repeat(5000)})]);
+    tickets.extend([json!({"id": "blank", "text": " "}), json!({"id": 7}), json!({"text": "word ".repeat(5000)})]);
     folder.write_rows("tickets.jsonl", &tickets)?;
     let labelled = concat!(env!("CARGO_MANIFEST_DIR"), "/data/tickets/development.jsonl");
     let run = |args: &[&str]| Run::of(&mut On::best_cpu().command(&folder, &model, args));
@@ -47,6 +49,20 @@ fn a_fitted_ticket_gets_its_turn_beside_an_endless_chat() -> Result<()> {
     server.wait_for("requests_processing", 1.0)?;
     assert!(server.ask(CLASSIFY, &json!({"text": "Late."}))?["probabilities"].is_object());
     assert_eq!(server.metric("requests_processing")?, 1.0);
+    Ok(())
+}
+
+fn a_schema_that_is_not_finite_is_served() -> Result<()> {
+    let (server, ticket) = (Server::tiny(&["--task", "tickets-fr", "--decode", "greedy"])?, json!({"text": "49 €"}));
+    let row = server.ask(CLASSIFY, &ticket)?;
+    assert_eq!((&row["action"], &server.ask("/v1/explain", &ticket)?["result"]), (&json!("accept"), &row));
+    Ok(())
+}
+
+fn an_id_never_loses_digits() -> Result<()> {
+    let (server, ticket) = (Server::tiny(&["--schema", &fixture("schema.json")])?, json!({"text": "a", "id": 1.2e22}));
+    server.refuses(CLASSIFY, &ticket, "id", "quotes")?;
+    assert_eq!(server.ask(CLASSIFY, &json!({"tickets": [ticket]}))?["results"][0]["problem"], "error");
     Ok(())
 }
 

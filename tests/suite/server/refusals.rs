@@ -4,8 +4,15 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::rig::{CHAT, Server, saying, schema_format, send, ticket_schema};
+use crate::support::models::smollm2_135m;
 
-tests![an_unsupported_option_is_named, options_that_change_nothing_are_accepted, a_body_must_be_one_strict_object];
+tests![
+    an_unsupported_option_is_named,
+    options_that_change_nothing_are_accepted,
+    a_body_must_be_one_strict_object,
+    text_that_a_stop_string_cut_off_is_not_called_whole,
+    json_that_repeats_a_key_is_not_called_whole,
+];
 
 fn an_unsupported_option_is_named() -> Result<()> {
     let server = Server::tiny(&["--context", "200"])?;
@@ -47,6 +54,11 @@ fn an_unsupported_option_is_named() -> Result<()> {
         (json!({"grammar": "root ::= nowhere"}), "grammar", "nowhere"),
         (json!({"structured_outputs": {"regex": "a", "choice": ["a"]}}), "structured_outputs", "one of"),
         (json!({"structured_outputs": {"structural_tag": "a"}}), "structured_outputs.structural_tag", "not supported"),
+        (
+            json!({"tools": [{"type": "function", "function": {"name": "f", "paramters": {}}}], "tool_choice": "required"}),
+            "tools[0].function.paramters",
+            "not supported",
+        ),
         (json!({"tools": [tool]}), "tool_choice", "auto"),
         (
             json!({"tools": [tool], "tool_choice": {"type": "function", "function": {"name": "g"}}}),
@@ -86,5 +98,19 @@ fn a_body_must_be_one_strict_object() -> Result<()> {
             status == 400 && reply["error"]["message"].as_str().is_some_and(|text| text.starts_with("the body is not"))
         );
     }
+    Ok(())
+}
+
+fn text_that_a_stop_string_cut_off_is_not_called_whole() -> Result<()> {
+    let options = json!({"structured_outputs": {"choice": ["billing issue"]}, "stop": " ", "max_tokens": -1});
+    assert_eq!(Server::tiny(&[])?.chat(&saying("Hi", options))?["choices"][0]["finish_reason"], "length");
+    Ok(())
+}
+
+fn json_that_repeats_a_key_is_not_called_whole() -> Result<()> {
+    let options = json!({"response_format": {"type": "json_object"}});
+    let request = saying(r#"Reply with exactly this JSON: {"tag":"a","tag":"b"}"#, options);
+    let (status, reply) = send(Server::start(smollm2_135m()?, &[])?.post(CHAT, &request))?;
+    assert!(status == 400 && reply["error"]["message"].to_string().contains("not strict"), "{status} {reply}");
     Ok(())
 }
