@@ -1,9 +1,11 @@
 //! What a ticket can be said to hold: its spans of whole words, and the numbers written in it.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::{Number, Value};
-use unicode_general_category::get_general_category;
+use unicode_general_category::{GeneralCategory, get_general_category};
 
 use super::decimal::{self, MAX_DIGITS_WITH_FRACTION, MAX_WHOLE_DIGITS, PLACES};
 
@@ -11,6 +13,11 @@ use super::decimal::{self, MAX_DIGITS_WITH_FRACTION, MAX_WHOLE_DIGITS, PLACES};
 const GROUP_MARKS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 /// `49eur` holds a number, though `49k` and `3rd` do not.
 const CURRENCIES: [&str; 6] = ["eur", "euro", "euros", "usd", "gbp", "chf"];
+
+/// An e-mail address, or a URL as far as its port. Any part of one would be another's.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\b(\w[\w.+%-]*@[\w-]+(\.[\w-]+)+|[a-z]+://[\w-]+(\.[\w-]+)*(:\d+)?)").expect("it is a regex")
+});
 
 pub struct Mentions {
     text: String,
@@ -23,21 +30,35 @@ pub struct Mentions {
 impl Mentions {
     pub fn of(ticket: &str) -> Self {
         let (mut edges, mut numbers, mut at) = (vec![0], BTreeSet::new(), 0);
+        let mut addresses = ADDRESS.find_iter(ticket).peekable();
         while at < ticket.len() {
-            let (before, rest) = ticket.split_at(at);
-            let (piece, digits) = first_piece(rest);
-            let (digits, suffix) = piece.split_at(digits);
-            if !digits.is_empty() && (suffix.is_empty() || CURRENCIES.contains(&&*suffix.to_lowercase())) {
-                numbers.extend(readings(before, digits));
+            if let Some(address) = addresses.next_if(|address| address.start() <= at) {
+                at = at.max(address.end());
+            } else {
+                let (before, rest) = ticket.split_at(at);
+                let piece = first_piece(before, rest);
+                numbers.extend(number_in(before, piece).into_iter().flat_map(|digits| readings(before, digits)));
+                at += piece.len();
             }
-            at += piece.len();
             edges.push(at);
         }
+        edges.dedup();
+        // `LK-12` is no span of `LK-12-7`.
+        let joins = |hyphen: usize| {
+            let (before, rest) = ticket.split_at_checked(hyphen)?;
+            Some(before.ends_with(is_in_word) && rest.strip_prefix('-')?.starts_with(is_in_word))
+        };
+        edges.retain(|&edge| ![edge, edge.wrapping_sub(1)].map(joins).contains(&Some(true)));
         Self { text: ticket.to_owned(), edges, numbers }
     }
 
     /// Whether every string and number in a value comes from the ticket.
     pub fn holds(&self, value: &Value) -> bool {
+        self.holds_with_keys(value, &|_| true)
+    }
+
+    /// The same, and every key too that the schema does not give.
+    pub fn holds_with_keys(&self, value: &Value, is_given: &dyn Fn(&str) -> bool) -> bool {
         match value {
             Value::Null | Value::Bool(_) => true,
             Value::String(span) => self.holds_span(span),
@@ -45,8 +66,10 @@ impl Mentions {
                 let wanted = decimal::floor_and_ceiling(number);
                 self.numbers().any(|(_, written)| decimal::floor_and_ceiling(&written) == wanted)
             }
-            Value::Array(items) => items.iter().all(|item| self.holds(item)),
-            Value::Object(members) => members.values().all(|member| self.holds(member)),
+            Value::Array(items) => items.iter().all(|item| self.holds_with_keys(item, is_given)),
+            Value::Object(members) => members
+                .iter()
+                .all(|(key, member)| (is_given(key) || self.holds_span(key)) && self.holds_with_keys(member, is_given)),
         }
     }
 
@@ -68,22 +91,38 @@ impl Mentions {
     }
 }
 
-/// The word, number or other character that a text begins with, and the length of the number that this begins with.
-fn first_piece(text: &str) -> (&str, usize) {
-    let digits = number_length(text);
+/// The word, number or other character that a text begins with.
+fn first_piece<'a>(before: &str, text: &'a str) -> &'a str {
+    let is_hangul = |character: char| matches!(character, '\u{ac00}'..='\u{d7a3}');
+    let digits = number_length(before, text);
     let mut end = digits;
     for (offset, character) in text[digits..].char_indices() {
-        let at = digits + offset;
-        // As in `v1.2`.
-        let joins_digits = matches!(character, '.' | ',')
-            && text[..at].ends_with(|c: char| c.is_ascii_digit())
-            && digit_count(&text[at + 1..]) > 0;
-        if !is_in_word(character) && !joins_digits {
+        let (start, after) = (&text[..digits + offset], &text[digits + offset + character.len_utf8()..]);
+        let goes_on = match character {
+            // As in `v1.2`.
+            '.' | ',' => start.ends_with(|c: char| c.is_ascii_digit()) && digit_count(after) > 0,
+            // These are not seen.
+            '\u{ad}' | '\u{200b}' | '\u{2060}' => !start.is_empty() && after.starts_with(is_in_word),
+            // Korean writes its particles straight after a number or a code.
+            _ => is_in_word(character) && !start.ends_with(|last| is_hangul(last) != is_hangul(character)),
+        };
+        if !goes_on {
             break;
         }
-        end = at + character.len_utf8();
+        end = text.len() - after.len();
     }
-    (&text[..if end == 0 { text.chars().next().map_or(0, char::len_utf8) } else { end }], digits)
+    &text[..if end == 0 { text.ceil_char_boundary(1) } else { end }]
+}
+
+/// The digits of a piece that is a number, with or without a currency on one side.
+fn number_in<'a>(before: &str, piece: &'a str) -> Option<&'a str> {
+    let (prefix, rest) = piece.split_at(piece.find(|c: char| c.is_ascii_digit())?);
+    let (digits, suffix) = rest.split_at(number_length(before, rest));
+    let unit = [prefix, suffix].concat().to_lowercase();
+    let is_exponent = ["e-", "e+", "E-", "E+"]
+        .iter()
+        .any(|mark| before.strip_suffix(mark).is_some_and(|rest| rest.ends_with(|c: char| c.is_ascii_digit())));
+    (!is_exponent && (unit.is_empty() || CURRENCIES.contains(&&*unit))).then_some(digits)
 }
 
 /// Thai, Chinese and Japanese put no space between words, so there every character is an edge.
@@ -96,14 +135,31 @@ fn digit_count(text: &str) -> usize {
     text.bytes().take_while(u8::is_ascii_digit).count()
 }
 
+/// Whether digits after this end a code, a date or a time, and so take no group from the number that follows. The end
+/// of a range such as `500-1 000` does not.
+fn ends_a_code(before: &str) -> bool {
+    let Some(word) = before.strip_suffix(['-', '/', ':']) else { return false };
+    let rest = word.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_label = before.ends_with(':') && rest.len() == word.len();
+    let is_range = before.ends_with('-')
+        && !word[rest.len()..].starts_with('0')
+        && rest.chars().next_back().is_none_or(char::is_whitespace);
+    word.ends_with(is_in_word) && !is_label && !is_range
+}
+
 /// Digits, with the points, commas and group marks between them.
-fn number_length(text: &str) -> usize {
-    let mut end = digit_count(text);
-    let mut may_group = end <= 3 && !text.starts_with('0');
+fn number_length(before: &str, text: &str) -> usize {
+    let first = digit_count(text);
+    let (mut end, mut may_group) = (first, (1..=3).contains(&first) && !text.starts_with('0') && !ends_a_code(before));
     while let Some(mark) = text[end..].chars().next().filter(|_| end > 0) {
         let digits = digit_count(&text[end + mark.len_utf8()..]);
-        let is_point = matches!(mark, '.' | ',');
-        if !((is_point && digits > 0) || (may_group && digits == 3 && GROUP_MARKS.contains(&mark))) {
+        let is_point = (matches!(mark, '.' | ',') && digits > 0) || (mark == '€' && digits == 2);
+        let is_group = may_group && GROUP_MARKS.contains(&mark);
+        // As in the telephone number `555 123 4567`.
+        if is_group && digits > 3 {
+            return first;
+        }
+        if !(is_point || (is_group && digits == 3)) {
             break;
         }
         may_group &= !is_point;
@@ -114,15 +170,20 @@ fn number_length(text: &str) -> usize {
 
 /// What the digits may mean: `1,250` is 1250 in English and 1.25 in French, and `15.03.2024` is no number.
 fn readings(before: &str, digits: &str) -> Vec<String> {
-    // A sign or a point belongs to the number unless it follows a word, as in `LK-12` and `no.5`.
-    let strip = |text, marks: [char; 2]| {
-        str::strip_suffix(text, marks).filter(|rest| !rest.ends_with(|c| is_in_word(c) || marks.contains(&c)))
-    };
-    let (before, digits) = match strip(before, ['.', '.']) {
+    // A point belongs to the number unless it follows a word, as in `no.5`. `49€90` is French for 49.90.
+    let (before, digits) = match before.strip_suffix('.').filter(|rest| !rest.ends_with(|c| is_in_word(c) || c == '.'))
+    {
         Some(rest) => (rest, format!("0.{digits}")),
-        None => (before, digits.to_owned()),
+        None => (before, digits.replace('€', ",")),
     };
-    let is_negative = strip(before.trim_end_matches(['$', '€', '£']), ['-', '−']).is_some();
+    // A dash is a sign only where a word could start: not in `LK-12` or `10€-30€`.
+    let is_currency = |c: char| get_general_category(c) == GeneralCategory::CurrencySymbol;
+    let is_negative = before.trim_end_matches(is_currency).strip_suffix(['-', '−', '–']).is_some_and(|rest| {
+        rest.trim_end_matches(is_currency)
+            .chars()
+            .next_back()
+            .is_none_or(|c| c.is_whitespace() || "([:=\"'".contains(c))
+    });
     let with_fraction = digits.rfind(['.', ',']).and_then(|point| {
         let (whole, fraction) = (&digits[..point], &digits[point + 1..]);
         (!whole.contains(&digits[point..=point])).then_some((whole, fraction))

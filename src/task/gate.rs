@@ -81,10 +81,10 @@ impl Gate {
     /// Validates again with `x-from-ticket` as a keyword, so that it counts only in a branch that the answer takes.
     fn check_grounding(&self, output: Value, ticket: &str) -> Result<Value, (Problem, String)> {
         let Some(schema) = &self.grounded else { return Ok(output) };
-        let mentions = Arc::new(Mentions::of(ticket));
+        let grounds = Arc::new((Mentions::of(ticket), schema.to_string()));
         let mut options =
             jsonschema::options().should_validate_formats(true).with_keyword(FROM_TICKET, move |_, is_on, _| {
-                Ok(Box::new(FromTicket((is_on == true).then(|| mentions.clone()))))
+                Ok(Box::new(FromTicket((is_on == true).then(|| grounds.clone()))))
             });
         // Older drafts skip whatever stands beside a `$ref`.
         if self.validator.draft() < Draft::Draft201909 {
@@ -111,8 +111,8 @@ impl Verdict {
     }
 }
 
-/// The keyword, with the ticket's mentions where it is switched on.
-struct FromTicket(Option<Arc<Mentions>>);
+/// The keyword, with the ticket's mentions and the schema's text where it is switched on.
+struct FromTicket(Option<Arc<(Mentions, String)>>);
 
 impl<'i> Keyword<'i> for FromTicket {
     fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
@@ -120,7 +120,9 @@ impl<'i> Keyword<'i> for FromTicket {
     }
 
     fn is_valid(&self, value: &'i Value) -> bool {
-        self.0.as_ref().is_none_or(|mentions| mentions.holds(value))
+        self.0.as_deref().is_none_or(|(mentions, schema)| {
+            mentions.holds_with_keys(value, &|key| schema.contains(&Value::from(key).to_string()))
+        })
     }
 }
 

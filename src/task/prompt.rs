@@ -51,7 +51,8 @@ fn examples(fields: &[Field]) -> Option<String> {
 
 /// Like `"priority": "high", "low". How soon it is needed.`
 fn key_line(Property { name, description, kind, from_ticket }: &Property, field: Option<&Field>) -> String {
-    let values = field.map_or_else(|| kind.clone(), list_of);
+    let is_listed = |field: &&Field| field.values.len() <= MOST_EXAMPLES || !field.values.iter().any(Value::is_object);
+    let values = field.filter(is_listed).map_or_else(|| kind.clone(), list_of);
     let source = if *from_ticket { ", copied from the ticket" } else { "" };
     let line =
         format!("{}: {values}{source}. {}", Value::from(name.as_str()), description.as_deref().unwrap_or_default());

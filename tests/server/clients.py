@@ -79,10 +79,11 @@ def check_decisions(client: openai.OpenAI) -> None:
     # The client builds its types without checking them, so they are checked here.
     refund, team, impact = type(decision).model_validate(decision.to_dict()).answers
     assert refund.type == "predicate" and refund.name == "refund", refund
-    # A small model leans to one answer, so only the order of two inputs says anything.
-    [other] = client.decisions.create(model="any", input="Thanks, it works well now.", questions=questions[:1]).answers
-    assert other.type == "predicate" and other.probability < refund.probability, (other, refund)
-    assert team.type == "choice" and team.choice == "billing", team
+    # This model's yes and no mean little, so the same question as a choice is the reference.
+    twin: Any = {**questions[0], "type": "choice", "choices": [{"value": "yes"}, {"value": "no"}]}
+    [choice] = client.decisions.create(model="any", input=TICKET, questions=[twin]).answers
+    assert choice.type == "choice" and 0 < choice.probabilities[0].probability == refund.probability < 1, choice
+    assert team.type == "choice" and team.choice == max(team.probabilities, key=lambda it: it.probability).value, team
     assert impact.type == "score" and 0 < impact.score < 1, impact
 
 

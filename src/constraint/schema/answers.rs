@@ -177,7 +177,7 @@ impl<'s> Writer<'s> {
             let mentions = self.mentions.filter(|_| names.is_grounded());
             keys.extend(values.into_iter().filter(|key| key.is_string() && mentions.is_none_or(|all| all.holds(key))));
             if open.has(Types::STRING) {
-                open_keys.push(self.string(&names, mentions)?);
+                open_keys.push(self.string(&names, mentions.or(self.mentions.filter(|_| is_grounded)))?);
             }
         }
         let keys = keys.into_iter().collect::<Listed>().values;

@@ -15,6 +15,7 @@ const TIME: &str = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[-+]([01]\d|2
 /// Up to 49 characters, so that a whole address stays under 254.
 const LABEL: &str = "[a-zA-Z0-9](-?[a-zA-Z0-9]){0,24}";
 const OCTET: &str = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)";
+const PORT: &str = r"([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])";
 const HEX: &str = "[0-9a-fA-F]";
 
 fn duration() -> String {
@@ -34,9 +35,30 @@ fn ipv6() -> String {
 fn uri() -> String {
     let text = format!(r"([\w.~!$&'()*+,;=:@/?\-]|%{HEX}{HEX}){{0,1000}}");
     format!(
-        r"([a-z][a-z0-9+.\-]{{0,19}}://{LABEL}(\.{LABEL}){{0,4}}(:[1-9]\d{{0,3}})?([/?]{text})?|(mailto|tel|urn):\w{text})(#{text})?"
+        r"([a-z][a-z0-9+.\-]{{0,19}}://{LABEL}(\.{LABEL}){{0,4}}(:{PORT})?([/?]{text})?|(mailto|tel|urn):\w{text})(#{text})?"
     )
 }
+
+/// Zod's own names for patterns, which it always writes beside them.
+pub const NAMED_PATTERNS: [&str; 17] = [
+    "base64",
+    "base64url",
+    "cidrv4",
+    "cuid",
+    "cuid2",
+    "e164",
+    "ends_with",
+    "hex",
+    "includes",
+    "ksuid",
+    "lowercase",
+    "mac",
+    "nanoid",
+    "starts_with",
+    "ulid",
+    "uppercase",
+    "xid",
+];
 
 /// The regex of a format, and its name in a prompt.
 pub fn named(format: &str) -> Result<(String, &'static str)> {
@@ -47,7 +69,8 @@ pub fn named(format: &str) -> Result<(String, &'static str)> {
         "duration" => (duration(), "an ISO 8601 duration (P3DT4H)"),
         "email" => {
             let character = r"[\w!#$%&'*+/=?^`{|}~\-]";
-            (format!(r"{character}(\.?{character}){{0,31}}@({LABEL}\.){{1,3}}[a-zA-Z]{{2,24}}"), "an email address")
+            let local = format!(r"^(?=[^@]{{1,64}}@){character}(\.?{character})*");
+            (format!(r"{local}@({LABEL}\.){{1,3}}[a-zA-Z]{{2,24}}"), "an email address")
         }
         "hostname" => (format!(r"{LABEL}(\.{LABEL}){{0,4}}"), "a host name"),
         "ipv4" => (format!(r"{OCTET}(\.{OCTET}){{3}}"), "an IPv4 address"),

@@ -187,8 +187,7 @@ impl<'s> Logic<'s> {
             }
             let schemas = alternative.schemas(|node| node.property(name));
             // Pydantic leaves a tag with a default out of `required`, though nothing else tells the branches apart.
-            let is_constant = |&id: &Id| self.nodes[id].listed.as_ref().is_some_and(|listed| listed.values.len() == 1);
-            let is_tag = !alternative.taken.is_empty() && schemas.iter().any(is_constant);
+            let is_tag = !alternative.taken.is_empty() && schemas.iter().any(|&id| self.nodes[id].listed.is_some());
             members.push(Member { name, schemas, is_required: is_tag || required.contains(name) });
         }
         Ok(Some(members))

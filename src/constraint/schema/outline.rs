@@ -12,7 +12,7 @@ use crate::constraint::rules::Unsatisfiable;
 
 /// An object inside the answer is one field, whose values are all the combinations of its own. With more than this
 /// many, or deeper than this (as any recursive one is), it is left to the general path.
-const MAX_COMBINATIONS: usize = 10_000;
+const MAX_COMBINATIONS: usize = 256;
 const MAX_NESTING: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +72,9 @@ impl Schema {
                 let path = shown(member.schemas.last().map_or("#", |&id| &self.nodes[id].path));
                 let count = values.len();
                 ensure!(count <= MAX_VALUES, "{path} has {count} values, and the limit is {MAX_VALUES}; split it up");
-                if count == 0 {
+                if count == 0 && !member.is_required {
+                    continue;
+                } else if count == 0 {
                     bail!(Unsatisfiable(format!("the schema at {path}")));
                 }
                 outline.fields.push(Field { name: name.clone(), description: description.clone(), values });

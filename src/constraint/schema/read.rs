@@ -117,6 +117,7 @@ impl<'a> Reader<'a> {
                 node.patterns.push(pattern.context("cannot be enforced")?);
                 node.form.get_or_insert(format!("a string that matches {:.100}", text(argument)?));
             }
+            "format" if all.contains_key("pattern") && formats::NAMED_PATTERNS.contains(&text(argument)?) => {}
             "format" => {
                 let (regex, form) = formats::named(text(argument)?)?;
                 node.patterns.push(Pattern::read(&regex, Anchoring::Whole, &self.budget)?);

@@ -46,6 +46,16 @@ fn a_span_is_whole_words_that_fit_the_pattern() -> Result<()> {
     let bad = (2..=6).map(|digit| format!("LK-{}", digit * 111_111)).chain(["LK-999999".into()]).collect();
     assert_grounded(json!({"pattern": "^LK-[0-9]{6}$"}), ticket, json!(["LK-111111", "LK-777777", "LK-888888"]), bad)?;
 
+    let ticket = "LK-111111-7 AB-LK-222222 LK-333333\u{ad}7 LK-444444을";
+    let bad = json!(["LK-111111", "LK-222222", "LK-333333"]);
+    assert_grounded(json!({"pattern": "^LK-[0-9]{6}$"}), ticket, json!(["LK-444444"]), bad)?;
+    let (address, url) = ("customer.support.escalations.europe.team@b.co.uk", "https://app.example.com:30080/login");
+    let ticket = format!("Write to {address}, or see {url}.");
+    assert_grounded(json!({"format": "email"}), &ticket, json!([address]), json!(["team@b.co.uk", &address[..45]]))?;
+    assert_grounded(json!({"format": "uri"}), &ticket, json!([url]), json!(["https://app.example"]))?;
+    let counts = json!({"type": "object", "additionalProperties": {"type": "integer"}});
+    assert_grounded(counts, "2 of LK-1", json!([{"LK-1": 2}]), json!([{"LK-9": 2}]))?;
+
     let ticket = "The 27\" screen\nof Rene\u{301}e cost 1 250,50 €";
     let good = json!(["The", "27\" screen\nof", "Rene\u{301}e", "1 250,50 €", ticket]);
     let bad = json!(["", " ", "The ", "he", "Rene", "250,50", "1 250", "The screen", "the"]);
@@ -60,6 +70,10 @@ fn a_number_is_a_whole_one_as_people_write_it() -> Result<()> {
         ("1,250 or 7.000.000", json!([1250, 1.25, 7_000_000]), json!([250, 7, 7000])),
         ("P02 on the 3rd, v1.2, 15.03.2024, 50k, 8EUR", json!([8]), json!([2, 3, 1.2, 15, 15.03, 2024, 50])),
         ("from -20 to .5, LK-77, 007, 4-6", json!([-20, 0.5, 77, 7, 4, 6]), json!([20, 5, -77, -6])),
+        ("LK-77 120, 2024-03-15 121.50, 10:30 250", json!([120, 121.5, 250]), json!([77120, 15121.5, 30250])),
+        ("500-1 000, sum:2 400, call 555 123 4567", json!([1000, 2400]), json!([1, 400, 555_123])),
+        ("10€-30€, –20, -¥40, 49€90, EUR7.50, 1.5e-3", json!([30, -20, -40, 49.9, 7.5]), json!([-30, 20, 40, 90, 3])),
+        ("5000원 to al99@x7.com", json!([5000]), json!([99, 7])),
     ] {
         assert_grounded(json!({"type": "number"}), ticket, good, bad)?;
     }

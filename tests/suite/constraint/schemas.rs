@@ -11,6 +11,7 @@ use crate::support::models::{fixture, qwen_vocabulary};
 tests![
     takes_what_pydantic_writes,
     takes_what_zod_writes,
+    takes_their_rarer_forms,
     numbers_are_plain_and_capped,
     a_random_range_has_exactly_its_numbers,
     a_date_is_a_day_of_the_calendar,
@@ -64,6 +65,20 @@ fn takes_what_pydantic_writes() -> Result<()> {
         (":0.5", ": 0.5"),
     ];
     assert_edits(written_by("pydantic")?, answer, &good, &bad)
+}
+
+fn takes_their_rarer_forms() -> Result<()> {
+    let flags: Value = (0..13).map(|index| (format!("f{index}"), json!({"type": "boolean"}))).collect();
+    let branch = |tags: Value| json!({"type": "object", "properties": {"k": {"enum": tags}}});
+    let schema = json!({"properties": {
+        "code": {"type": "string", "format": "uppercase", "pattern": "^[^a-z]*$"},
+        "union": {"oneOf": [branch(json!(["a"])), branch(json!(["b", "c"]))]},
+        "never": false,
+        "one": {"properties": flags},
+        "two": {"properties": flags},
+    }});
+    let bad = [("EUR", "eur"), (r#""k":"c""#, ""), (r#""one""#, r#""never":1,"one""#)];
+    assert_edits(schema, r#"{"code":"EUR","union":{"k":"c"},"one":{"f12":true}}"#, &[], &bad)
 }
 
 fn takes_what_zod_writes() -> Result<()> {
