@@ -130,12 +130,12 @@ fn compiled_constraints_are_reused_and_bounded() -> Result<()> {
         let schema = json!({"type": "object", "properties": {"n": {"enum": [index, "none"]}}, "required": ["n"]});
         server.chat(&saying("Hi", json!({"json_schema": schema})))
     };
-    for index in 1..=140 {
+    for index in 1..=520 {
         ask(index)?;
         ask(0)?;
     }
-    assert_eq!([server.metric("constraints_compiled_total")?, server.metric("constraints_kept")?], [141.0, 128.0]);
+    assert_eq!([server.metric("constraints_compiled_total")?, server.metric("constraints_kept")?], [521.0, 512.0]);
     ask(1)?;
-    assert_eq!(server.metric("constraints_compiled_total")?, 142.0);
+    assert_eq!(server.metric("constraints_compiled_total")?, 522.0);
     Ok(())
 }
