@@ -126,11 +126,11 @@ fn add_group<S: Simd, const R: usize, const V: usize>(
     scales: &[f32; PANEL],
 ) {
     let (quads, zero) = (format.group / QUAD, format.zero - if format.bits == 8 { S::WIDE_BIAS } else { 0 });
-    let mut dots = [[simd.splat_word(0); V]; R];
+    let mut dots = [[simd.start_dots(simd.splat_word(0)); V]; R];
     if zero > 0 {
         for (dots, input) in dots.iter_mut().zip(inputs) {
             let negated_sum = if format.group == STRIP { input.negated_sum } else { input.negated_halves[group] };
-            *dots = [simd.shift_left(simd.splat_word(negated_sum as u32), zero.ilog2() as usize); V];
+            *dots = [simd.start_dots(simd.shift_left(simd.splat_word(negated_sum as u32), zero.ilog2() as usize)); V];
         }
     }
     unrolled(
@@ -153,7 +153,7 @@ fn add_group<S: Simd, const R: usize, const V: usize>(
         #[inline(always)]
         |row, vector| {
             let scale = simd.mul(simd.load(&scales[column + vector * S::LANES..]), simd.splat(inputs[row].scale));
-            (scale, simd.to_floats(dots[row][vector]))
+            (scale, simd.to_floats(simd.end_dots(dots[row][vector])))
         },
     );
 }

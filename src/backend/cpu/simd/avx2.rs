@@ -12,6 +12,23 @@ use super::{Isa, Pair, Simd, intrinsics, widen};
 #[derive(Clone, Copy)]
 pub struct Avx2(());
 
+/// `vpmaddubsw` gives sums of 16 bits. They are added as they are for as long as they cannot overflow, and only then
+/// widened. The loops are unrolled, so the count costs nothing at run time.
+#[derive(Clone, Copy)]
+pub struct Dots {
+    wide: __m256i,
+    narrow: __m256i,
+    terms_in_narrow: usize,
+}
+
+/// Does nothing, but keeps the compiler from reordering sums, which would push the codes out of the registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut sums: __m256i) -> __m256i {
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
+
 impl Avx2 {
     pub fn detect() -> Option<Self> {
         Isa::Avx2.is_supported().then_some(Self(()))
@@ -34,6 +51,7 @@ impl Simd for Avx2 {
     type Floats = __m256;
     type Input = [f32; 2];
     type Words = __m256i;
+    type Dots = Dots;
     const WIDE_BIAS: u8 = 128;
 
     #[inline(always)]
@@ -151,10 +169,24 @@ impl Simd for Avx2 {
         unsafe { _mm256_cvtepi32_ps(a) }
     }
 
-    /// `vpmaddubsw` saturates at 16 bits, which two products of a whole byte overflow. So a wide code is centred on
-    /// zero, and its sign goes over to the input.
     #[inline(always)]
-    fn dot_quads(self, codes: __m256i, bits: usize, inputs: __m256i, sums: __m256i) -> __m256i {
+    fn start_dots(self, wide: __m256i) -> Dots {
+        Dots { wide, narrow: self.splat_word(0), terms_in_narrow: 0 }
+    }
+
+    #[inline(always)]
+    fn end_dots(self, Dots { wide, narrow, .. }: Dots) -> __m256i {
+        unsafe { _mm256_add_epi32(wide, _mm256_madd_epi16(narrow, _mm256_set1_epi16(1))) }
+    }
+
+    /// Two products of a whole byte would overflow at once. So a wide code is centred on zero, and its sign goes over
+    /// to the input.
+    #[inline(always)]
+    fn dot_quads(self, codes: __m256i, bits: usize, inputs: __m256i, mut sums: Dots) -> Dots {
+        let terms_that_fit = 1 << 7_usize.saturating_sub(bits);
+        if sums.terms_in_narrow == terms_that_fit {
+            sums = self.start_dots(self.end_dots(sums));
+        }
         unsafe {
             let pairs = if bits == 8 {
                 let centred = _mm256_xor_si256(codes, _mm256_set1_epi8(i8::MIN));
@@ -162,7 +194,11 @@ impl Simd for Avx2 {
             } else {
                 _mm256_maddubs_epi16(codes, inputs)
             };
-            _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            Dots {
+                narrow: in_order(_mm256_add_epi16(sums.narrow, pairs)),
+                terms_in_narrow: sums.terms_in_narrow + 1,
+                ..sums
+            }
         }
     }
 }

@@ -26,6 +26,7 @@ impl Simd for Avx512 {
     type Floats = __m512;
     type Input = Pair;
     type Words = __m512i;
+    type Dots = __m512i;
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -134,6 +135,16 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn shift_right(self, a: __m512i, bits: usize) -> __m512i {
         unsafe { _mm512_srav_epi32(a, self.splat_word(bits as u32)) }
+    }
+
+    #[inline(always)]
+    fn start_dots(self, from: __m512i) -> __m512i {
+        from
+    }
+
+    #[inline(always)]
+    fn end_dots(self, dots: __m512i) -> __m512i {
+        dots
     }
 
     #[inline(always)]

@@ -76,7 +76,9 @@ pub trait Simd: Copy + Send + Sync {
 
     /// 32-bit lanes, as signed numbers or as four bytes each.
     type Words: Copy;
-    /// What [`Simd::dot_quads`] takes off each code of 8 bits.
+    /// The running sums of [`Simd::dot_quads`].
+    type Dots: Copy;
+    /// What that takes off each code of 8 bits.
     const WIDE_BIAS: u8 = 0;
 
     fn splat_word(self, word: u32) -> Self::Words;
@@ -87,8 +89,10 @@ pub trait Simd: Copy + Send + Sync {
     /// Keeps the sign.
     fn shift_right(self, a: Self::Words, bits: usize) -> Self::Words;
     fn to_floats(self, a: Self::Words) -> Self::Floats;
+    fn start_dots(self, from: Self::Words) -> Self::Dots;
+    fn end_dots(self, dots: Self::Dots) -> Self::Words;
     /// `sums + codes · inputs` in each lane, for four unsigned codes of `bits` bits and four inputs from -127 to 127.
-    fn dot_quads(self, codes: Self::Words, bits: usize, inputs: Self::Words, sums: Self::Words) -> Self::Words;
+    fn dot_quads(self, codes: Self::Words, bits: usize, inputs: Self::Words, sums: Self::Dots) -> Self::Dots;
 
     /// `2^x` to 4 parts in a million. It is 0 from -127 down, infinite from 128 up, and NaN for NaN.
     #[inline(always)]

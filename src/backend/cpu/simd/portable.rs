@@ -31,6 +31,7 @@ impl Simd for Portable {
     type Floats = Four;
     type Input = [f32; 2];
     type Words = [u32; 4];
+    type Dots = [u32; 4];
 
     #[inline(never)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -139,6 +140,16 @@ impl Simd for Portable {
     #[inline(always)]
     fn shift_right(self, a: [u32; 4], bits: usize) -> [u32; 4] {
         from_fn(|lane| (a[lane] as i32 >> bits) as u32)
+    }
+
+    #[inline(always)]
+    fn start_dots(self, from: [u32; 4]) -> [u32; 4] {
+        from
+    }
+
+    #[inline(always)]
+    fn end_dots(self, dots: [u32; 4]) -> [u32; 4] {
+        dots
     }
 
     #[inline(always)]
