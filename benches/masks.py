@@ -130,7 +130,9 @@ class Enforcer:
         )
 
     def compile(self, case: Case) -> Callable[[], Step] | None:
-        if case.grammar:
+        # At an enum with null it logs an error, and from there on allows only end-of-sequence.
+        properties = (case.schema or {}).get("properties", {}).values()
+        if case.grammar or any(None in field.get("enum", []) for field in properties):
             return None
         parser = (
             lmformatenforcer.RegexParser(case.regex) if case.regex else lmformatenforcer.JsonSchemaParser(case.schema)
