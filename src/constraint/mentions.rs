@@ -82,7 +82,7 @@ impl Mentions {
 
     /// The ticket cut into words, numbers and single other characters.
     pub(super) fn pieces(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.edges.windows(2).map(|pair| &self.text[pair[0]..pair[1]])
+        self.edges.array_windows().map(|&[start, end]| &self.text[start..end])
     }
 
     /// Each spelling of each number, and its value.

@@ -11,6 +11,8 @@ use crate::support::models::fixture;
 tests![
     a_long_prompt_leaves_a_short_request_its_passes,
     long_prompts_that_fill_the_cache_let_a_short_one_by,
+    a_long_prompt_that_waits_for_a_cached_one_lets_a_short_one_by,
+    a_prompt_that_held_instructions_leave_no_room_for_is_too_long,
     requests_that_outgrow_the_cache_give_the_answers_that_they_give_alone,
     a_common_start_is_computed_once_even_when_all_come_together,
     a_cancelled_request_gives_its_place_to_the_next,
@@ -98,6 +100,37 @@ fn long_prompts_that_fill_the_cache_let_a_short_one_by() -> Result<()> {
     assert_eq!(scheduler.counts(), (4, 3), "three long ones fit, and the short one");
     scheduler.step()?;
     assert_eq!(scheduler.take_finished().into_iter().map(|(tag, _)| tag).collect::<Vec<_>>(), [6]);
+    Ok(())
+}
+
+/// Holds the cache but for about this many entries, as a task's instructions do.
+fn leave_only(engine: &mut Engine, entries: usize) -> Result<Vec<Sequence>> {
+    let held = tokens(9, engine.capacity().pages * 16 - entries);
+    held.chunks(4000).map(|part| engine.prefill(part)).collect()
+}
+
+fn a_long_prompt_that_waits_for_a_cached_one_lets_a_short_one_by() -> Result<()> {
+    let (mut engine, mask) = engine()?;
+    let _held = leave_only(&mut engine, 2000)?;
+    let mut scheduler = Scheduler::new(&mut engine, None).keep_prefixes(2);
+    scheduler.submit(0, request(mask, tokens(1, 1200), 1, 0));
+    run(&mut scheduler)?;
+    for (tag, (seed, length, steps)) in [(1, 1200, 99), (2, 1200, 1), (3, 20, 1)].into_iter().enumerate() {
+        scheduler.submit(tag, request(mask, tokens(seed, length), steps, 0));
+    }
+    assert_eq!(scheduler.counts(), (2, 1));
+    assert_eq!(run(&mut scheduler)?[2].0, 1);
+    Ok(())
+}
+
+fn a_prompt_that_held_instructions_leave_no_room_for_is_too_long() -> Result<()> {
+    let (mut engine, mask) = engine()?;
+    let _held = leave_only(&mut engine, 400)?;
+    let mut scheduler = Scheduler::new(&mut engine, None);
+    let refusal = scheduler.try_submit(0, request(mask, tokens(1, 1000), 1, 0));
+    assert!(refusal.is_err_and(|(_, cause)| cause.contains("too long")));
+    assert!(scheduler.try_submit(1, request(mask, tokens(1, 300), 1, 0)).is_ok());
+    assert_eq!(run(&mut scheduler)?.len(), 1);
     Ok(())
 }
 

@@ -76,9 +76,7 @@ pub(super) fn features() -> Vec<&'static str> {
 #[cfg(target_arch = "x86_64")]
 pub(super) fn processor_name() -> String {
     let brand_leaves = (0x8000_0002..=0x8000_0004).map(|leaf| {
-        #[allow(unused_unsafe, reason = "the intrinsic is safe only in newer compilers")]
-        // SAFETY: every x86-64 processor has `cpuid` and these leaves.
-        let registers = unsafe { std::arch::x86_64::__cpuid(leaf) };
+        let registers = std::arch::x86_64::__cpuid(leaf);
         [registers.eax, registers.ebx, registers.ecx, registers.edx]
     });
     let brand: Vec<u8> = brand_leaves.flatten().flat_map(u32::to_le_bytes).collect();

@@ -17,15 +17,14 @@ pub struct Build {
     pub targets: &'static str,
 }
 
-#[cfg(cuda_kernels)]
-pub const BUILD: Option<Build> = Some(Build {
-    fatbin: include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin")),
-    nvcc_version: env!("TRIEAGE_NVCC_VERSION"),
-    targets: env!("TRIEAGE_CUDA_TARGETS"),
-});
-
-#[cfg(not(cuda_kernels))]
-pub const BUILD: Option<Build> = None;
+pub const BUILD: Option<Build> = cfg_select! {
+    cuda_kernels => Some(Build {
+        fatbin: include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin")),
+        nvcc_version: env!("TRIEAGE_NVCC_VERSION"),
+        targets: env!("TRIEAGE_CUDA_TARGETS"),
+    }),
+    _ => None,
+};
 
 /// Every kernel but the products, with its threads a block.
 const BLOCK_SIZES: [(&str, u32); 15] = [

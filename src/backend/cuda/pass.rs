@@ -66,7 +66,7 @@ impl Stopwatch {
     /// The times between marks, once the stream is idle; none on a device that keeps no time.
     fn laps(&self, device: &Device) -> Result<Vec<Duration>> {
         let marks = if device.description.keeps_time { self.marks } else { 0 };
-        let milliseconds = self.events[..marks].windows(2).map(|pair| pair[0].elapsed_ms(&pair[1]).explained());
+        let milliseconds = self.events[..marks].array_windows().map(|[start, end]| start.elapsed_ms(end).explained());
         milliseconds.map(|lap| Ok(Duration::from_secs_f32(lap?.max(0.0) / 1e3))).collect()
     }
 }

@@ -139,7 +139,7 @@ fn a_head_remembers_its_budget() -> Result<()> {
     let answer =
         |more: &[&str]| run(&folder, &[&["classify", "t.csv", "--head", "head", "--context", "512"], more].concat());
     let length = |more| Ok::<_, anyhow::Error>(answer(more)?.exits_with(0).rows()?[1]["shortened"]["to"].as_u64());
-    assert!(matches!((length(&[])?, length(&["--shorten-to", "128"])?), (Some(56..=64), Some(120..=128))));
+    std::assert_matches!((length(&[])?, length(&["--shorten-to", "128"])?), (Some(56..=64), Some(120..=128)));
     answer(&["-o", "out.csv"])?.exits_with(0);
     let sheet = cells(&folder.path("out.csv"), b',')?;
     assert!(sheet[0][7] == "trieage_shortened" && sheet[1][7].is_empty() && sheet[2][7].starts_with("from "));
