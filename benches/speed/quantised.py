@@ -67,7 +67,8 @@ def our_logits(bench: Bench, setup: Setup, text: str) -> tuple[list[int], Any]:
     content = path.read_bytes()
     path.unlink()
     start = 8 + int.from_bytes(content[:8], "little")
-    places = {name: slice(*tensor["data_offsets"]) for name, tensor in json.loads(content[8:start]).items()}
+    header = json.loads(content[8:start])
+    places = {name: slice(*header[name]["data_offsets"]) for name in ("token_ids", "logits")}
     tokens = numpy.frombuffer(content[start:][places["token_ids"]], "<i8").tolist()
     return tokens, numpy.frombuffer(content[start:][places["logits"]], "<f4").reshape(len(tokens), -1)
 

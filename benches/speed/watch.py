@@ -19,7 +19,8 @@ def main() -> int:
         text += process.stdout.read()
     seconds, peak_bytes = time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     print(json.dumps({"seconds": seconds, "first_line": first_line, "peak_bytes": peak_bytes, "text": text}))
-    return process.returncode
+    # A free answer may fail, which gives status 3; each row is judged by the caller.
+    return 0 if process.returncode == 3 else process.returncode
 
 
 if __name__ == "__main__":
