@@ -91,7 +91,8 @@ fn main() -> Result<()> {
     let tokenizer = Arc::new(tokenizer);
     let compiler = Compiler::new(tokenizer.clone(), config.vocabulary);
     let began = Instant::now();
-    compiler.index_vocabulary();
+    compiler.index_vocabulary(&Source::Schema(true.into()));
+    compiler.index_vocabulary(&Source::Regex(String::new()));
     let index = began.elapsed().as_secs_f64();
     let mut results = cases.iter().map(|case| case.time(&compiler, &tokenizer)).collect::<Result<Vec<_>>>()?;
     if let Some(model) = &setup.model {

@@ -101,7 +101,7 @@ impl Subject {
         let compiler = Compiler::new(tokenizer.clone(), mask_width);
         // That is done once for a model, and so is no part of one constraint's time.
         if !matches!(source, Source::Schema(schema) if Outline::of(schema)?.is_finite) {
-            compiler.index_vocabulary();
+            compiler.index_vocabulary(source);
         }
         let began = Instant::now();
         let compiled = compiler.compile(source)?;

@@ -51,14 +51,15 @@ pub enum Compiled {
 pub struct Compiler {
     tokenizer: Arc<Tokenizer>,
     mask_width: usize,
-    /// Built for the first general grammar, since a trie has no need of it.
-    vocabulary: OnceLock<Arc<Vocabulary>>,
+    /// Each is built for the first general grammar of its kind, since a trie has no need of it.
+    for_json: OnceLock<Arc<Vocabulary>>,
+    for_any_text: OnceLock<Arc<Vocabulary>>,
 }
 
 impl Compiler {
     /// `mask_width` is the number of rows of the model's head.
     pub fn new(tokenizer: Arc<Tokenizer>, mask_width: usize) -> Compiler {
-        Compiler { tokenizer, mask_width, vocabulary: OnceLock::new() }
+        Compiler { tokenizer, mask_width, for_json: OnceLock::new(), for_any_text: OnceLock::new() }
     }
 
     pub fn compile(&self, source: &Source) -> Result<Compiled> {
@@ -81,15 +82,17 @@ impl Compiler {
             Source::Regex(text) => (syntax::read_regex(text)?, None),
             Source::Grammar(text) => (syntax::read_grammar(text)?, None),
         };
-        Grammar::new(productions, schema, self.vocabulary().clone())
+        Grammar::new(productions, schema, self.vocabulary(source).clone())
     }
 
-    /// Does now what the first general grammar would do for all that follow.
-    pub fn index_vocabulary(&self) {
-        self.vocabulary();
+    /// Does now what the first general grammar like `source` would do for all that follow.
+    pub fn index_vocabulary(&self, source: &Source) {
+        self.vocabulary(source);
     }
 
-    fn vocabulary(&self) -> &Arc<Vocabulary> {
-        self.vocabulary.get_or_init(|| Arc::new(Vocabulary::new(self.tokenizer.clone(), self.mask_width)))
+    fn vocabulary(&self, source: &Source) -> &Arc<Vocabulary> {
+        let is_json = matches!(source, Source::Schema(_));
+        let kept = if is_json { &self.for_json } else { &self.for_any_text };
+        kept.get_or_init(|| Arc::new(Vocabulary::new(self.tokenizer.clone(), self.mask_width, is_json)))
     }
 }

@@ -21,11 +21,15 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub fn new(tokenizer: Arc<Tokenizer>, mask_width: usize) -> Self {
+    /// Compact JSON never holds a raw line break or tab. Without the thousands of tokens that do, a mask inside a string
+    /// has far fewer to try.
+    pub fn new(tokenizer: Arc<Tokenizer>, mask_width: usize, is_for_json: bool) -> Self {
         let (count, stop_ids) = (tokenizer.len() as u32, tokenizer.stop_ids());
         // A token without bytes is in no mask.
         let is_text = |id: u32| !tokenizer.is_added(id) && !stop_ids.contains(&id);
-        let bytes = |id| tokenizer.bytes(id).filter(|_| is_text(id)).unwrap_or_default().to_vec();
+        let can_occur = |bytes: &[u8]| !is_for_json || bytes.iter().all(|&byte| byte >= b' ');
+        let bytes =
+            |id| tokenizer.bytes(id).filter(|bytes| is_text(id) && can_occur(bytes)).unwrap_or_default().to_vec();
         let tokens: Vec<_> = (0..count).map(bytes).collect();
         let trie = TokTrie::from(&TokRxInfo::new(count, stop_ids[0]), &tokens).with_eos_tokens(stop_ids);
         let speller: TokEnv = Arc::new(Speller { trie, tokenizer: tokenizer.clone() });
