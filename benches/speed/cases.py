@@ -55,7 +55,7 @@ def mixed_lengths(bench: Bench) -> Rows:
     tickets, short, long = bench.tickets(SMALLEST), bench.size(40, 2), bench.size(8000, 50)
 
     def mixed(blocks: int) -> list[str]:
-        return [text for _ in range(blocks) for text in tickets.tickets(short, 10) + tickets.tickets(1, long)]
+        return [text for _ in range(blocks) for text in tickets.texts(short, 10) + tickets.tickets(1, long)]
 
     files = {f"135M, {n} tickets of 8,000 tokens among {40 * n} of 10": mixed(n) for n in (2, 4)}
     yield from growth(bench, SMALLEST, files)
