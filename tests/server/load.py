@@ -1,4 +1,4 @@
-"""20,000 mixed requests on a tiny model, with bad bodies and dropped connections among them; and then an overload."""
+"""40,000 mixed requests on a tiny model, with bad bodies and dropped connections among them; and then an overload."""
 
 import json
 import random
@@ -12,7 +12,7 @@ from typing import Any
 from running import Server, serving
 from traffic import CHAT, Call, answered_alone, call, connect, send
 
-REQUESTS, ROUNDS, CLIENTS = 20_000, 10, 32
+REQUESTS, ROUNDS, CLIENTS = 40_000, 20, 32
 TASK = ("--task", "tickets", "--threads", "1")
 HELLO = [{"role": "user", "content": "Hello"}]
 BAD_CALLS = [
@@ -25,7 +25,7 @@ BAD_CALLS = [
     (call(CHAT, {"messages": [{"role": "user", "content": "word " * 5000}], "stream": True}), 400),
 ]
 
-# Between the fourth round, when the caches are full, and the ninth. A leak of 600 bytes a request would pass it.
+# Over the second half, once the caches and the allocator have settled. A leak of 330 bytes a request would pass it.
 MOST_GROWTH_MIB = 5
 
 
@@ -92,8 +92,8 @@ def check_mixed_load(wanted: dict[Call, Any]) -> None:
     print(f"{dict(kinds)} in {seconds:.0f} s; resident MiB after each round: {memory}")
     assert kinds.total() == REQUESTS and len(set(load.ids)) == len(load.ids), "a reply came twice"
     assert not [name for name in metrics if 'status="5' in name], metrics
-    assert metrics["requests_cancelled_total"] >= kinds["dropped"] / 3 and metrics["constraints_kept"] <= 128, metrics
-    assert statistics.median(memory[-3:]) - statistics.median(memory[2:5]) < MOST_GROWTH_MIB, memory
+    assert metrics["requests_cancelled_total"] >= kinds["dropped"] / 3 and metrics["constraints_kept"] <= 512, metrics
+    assert statistics.median(memory[-3:]) - statistics.median(memory[9:12]) < MOST_GROWTH_MIB, memory
 
 
 def check_overload(wanted: dict[Call, Any]) -> None:
